@@ -21,14 +21,14 @@ from pi_core.sessions.store import choose_session, sessions_folder
 from pi_core.settings import Settings, load_settings
 from pi_core.text import one_line
 from pi_core.ui import Ui
-from pi_sandbox.host.removal import remove_tree
 from pi_sandbox.host.services import Services
 from pi_sandbox.host.supervisor import Supervisor
 from pi_sandbox.host.toolbox.tools import Toolbox
 from pi_sandbox.host.watchdog import Watchdog
-from pi_sandbox.host.zygote import Zygote
-from pi_sandbox.jail.paths import absolute
+from pi_sandbox.kernel.paths import absolute
+from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.places import Places
+from pi_sandbox.removal import remove_tree
 from pi_sandbox.trust import catalog, programs
 from pi_sandbox.trust.admission import Admission, AdmissionOptions
 from pi_sandbox.trust.audit import Audit

@@ -17,7 +17,7 @@ from pi_core.model import ThinkingLevel
 from pi_core.ui import Dialog, ExtensionFailure, Ui
 from pi_sandbox.assembly import Config, SessionChoice, assemble
 from pi_sandbox.host.supervisor import Supervisor
-from pi_sandbox.host.zygote import Zygote
+from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.places import Places
 from pi_sandbox.trust.admission import AdmissionOptions
 from pi_sandbox.trust.policy import ToolAccess

@@ -11,7 +11,7 @@ settings.load_profile("seeded")
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("typescript"):
-        from pi_sandbox.host import node
+        from pi_sandbox.packages import node
         from pi_sandbox.places import Places
 
         # Each test has a home of its own, so only the libraries beside the installation count.

@@ -26,11 +26,11 @@ def main() -> int:
     arguments = sys.argv[1:]
     zygote = None
     if os.environ.get("PYTHONPATH"):
-        from pi_sandbox.host.zygote_process import forget_project_imports
+        from pi_sandbox.launcher.zygote_process import forget_project_imports
 
         forget_project_imports()
     if not (arguments and arguments[0] in SUBCOMMANDS):
-        from pi_sandbox.host import zygote_process
+        from pi_sandbox.launcher import zygote_process
 
         zygote = zygote_process.start()
         gc.disable()  # Start-up makes next to no garbage. `run` turns it on again.

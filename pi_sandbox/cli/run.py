@@ -14,11 +14,11 @@ from pi_core.errors import UserError
 from pi_core.frontends.attachments import first_prompts
 from pi_core.frontends.base import Frontend, Prompt
 from pi_core.text import plain
+from pi_sandbox.access.image_jail import fit_confined
 from pi_sandbox.assembly import assemble
 from pi_sandbox.cli.options import Parser, make_config, make_parser, read_again
-from pi_sandbox.host.access.image_jail import fit_confined
-from pi_sandbox.host.zygote import Zygote
-from pi_sandbox.host.zygote_process import ZygoteProcess
+from pi_sandbox.launcher.client import Zygote
+from pi_sandbox.launcher.zygote_process import ZygoteProcess
 from pi_sandbox.places import Places
 
 MAX_PIPED_BYTES = 64 << 20

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from pi_sandbox.jail.paths import within_any
+from pi_sandbox.kernel.paths import within_any
 
 # Each entry counts as at least this much, which also bounds how many there can be to look at.
 _ENTRY_BYTES = 4096

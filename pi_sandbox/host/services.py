@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from pi_core.agent.agent import Agent
 from pi_sandbox.host.watchdog import Watchdog
-from pi_sandbox.host.zygote import Zygote
+from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.limits import Limits
 from pi_sandbox.places import Places
 from pi_sandbox.trust.audit import Audit

@@ -17,7 +17,7 @@ from pi_core.settings import Settings
 from pi_sandbox.host.extension.life import NoAnswer
 from pi_sandbox.host.extension.sandboxed import SandboxedExtension
 from pi_sandbox.host.services import Services
-from pi_sandbox.jail.support import unavailable
+from pi_sandbox.kernel.support import unavailable
 from pi_sandbox.trust.admission import Admission
 from pi_sandbox.trust.plan import Plan
 from pi_sandbox.wire.peer import RemoteError

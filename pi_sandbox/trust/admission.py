@@ -14,7 +14,7 @@ from pi_core.resources.source import Package
 from pi_core.settings import Settings
 from pi_core.text import one_line
 from pi_core.ui import Ui
-from pi_sandbox.jail.paths import absolute
+from pi_sandbox.kernel.paths import absolute
 from pi_sandbox.places import Places
 from pi_sandbox.trust import catalog, decisions, terms
 from pi_sandbox.trust.audit import Audit

@@ -7,7 +7,7 @@ from pathlib import Path
 from pi_core.errors import UserError
 from pi_core.settings import Settings
 from pi_core.text import one_line
-from pi_sandbox.jail.paths import absolute, links_in, overlap, resolve_folder
+from pi_sandbox.kernel.paths import absolute, links_in, overlap, resolve_folder
 from pi_sandbox.places import Places
 from pi_sandbox.trust import discovery
 from pi_sandbox.trust.decisions import Decisions

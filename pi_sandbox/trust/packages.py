@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 
 from pi_core.errors import UserError
 from pi_core.text import one_line
-from pi_sandbox.jail.paths import absolute
+from pi_sandbox.kernel.paths import absolute
 from pi_sandbox.trust.discovery import FILTER_MARKS
 from pi_sandbox.trust.documents import Document
 from pi_sandbox.trust.snapshot import LEFT_OUT, Budget, Snapshot, read_file, walk

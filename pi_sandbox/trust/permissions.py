@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from pi_core.errors import UserError
 from pi_core.text import one_line
-from pi_sandbox.jail.paths import within
+from pi_sandbox.kernel.paths import within
 
 # How each permission is written, and what it allows in plain words. docs/permissions.md is checked against this.
 TABLE = {

@@ -6,7 +6,7 @@ from pathlib import Path
 from pi_core.errors import UserError
 from pi_core.text import one_line
 from pi_core.ui import Ui
-from pi_sandbox.jail.paths import absolute, within
+from pi_sandbox.kernel.paths import absolute, within
 from pi_sandbox.places import Places
 from pi_sandbox.trust import terms
 from pi_sandbox.trust.audit import Audit
@@ -80,8 +80,8 @@ class Planner:
         return None
 
     async def _libraries(self, one: Candidate, held: list[str], ui: Ui) -> Path:
-        from pi_sandbox.jail.support import unavailable
-        from pi_sandbox.trust.install.dependencies import install
+        from pi_sandbox.kernel.support import unavailable
+        from pi_sandbox.packages.dependencies import install
 
         name, needed = one.found.name, one.manifest.dependencies
         if missing := [requirement for requirement in needed if f"package:{requirement}" not in held]:

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pi_sandbox.jail.paths import within
+from pi_sandbox.kernel.paths import within
 
 
 def tolerate_in(folders: Sequence[bytes]) -> None:

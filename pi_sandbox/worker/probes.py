@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from pi_sandbox.jail.libc import call, prctl
+from pi_sandbox.kernel.libc import call, prctl
 
 
 def _start_process() -> None:

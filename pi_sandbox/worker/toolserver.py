@@ -10,10 +10,10 @@ import msgspec
 from pi_core.tool import ToolError, ToolResult
 from pi_core.tools import shell
 from pi_core.tools.runner import FileTools
-from pi_sandbox.jail.libc import JailError
-from pi_sandbox.jail.paths import within
-from pi_sandbox.jail.process import adopt_orphans, die_with_parent
-from pi_sandbox.jail.tools import keeper
+from pi_sandbox.kernel.libc import JailError
+from pi_sandbox.kernel.paths import within
+from pi_sandbox.kernel.process import adopt_orphans, die_with_parent
+from pi_sandbox.launcher import keeper
 from pi_sandbox.wire import frames
 from pi_sandbox.wire.frames import Problem
 from pi_sandbox.wire.jobs import NOT_STARTED, ToolJob
@@ -39,7 +39,7 @@ def serve(job: ToolJob) -> NoReturn:
 def _move_in(settings: ToolSettings) -> None:
     jail, guarded = settings.jail, [os.getppid()]
     if jail:
-        from pi_sandbox.jail.tools import namespaces, rules
+        from pi_sandbox.kernel import namespaces, rules
 
         if jail.namespaces:
             try:

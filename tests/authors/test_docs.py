@@ -14,9 +14,9 @@ from pi_core.events import RULES
 from pi_core.tools import inputs
 from pi_sandbox import library
 from pi_sandbox.host.requests.table import REQUESTS
-from pi_sandbox.testing_agent import ScriptedAgent, scripted_agent
+from pi_sandbox.packages.fetch import bundled
+from pi_sandbox.testing.agent import ScriptedAgent, scripted_agent
 from pi_sandbox.trust import manifest
-from pi_sandbox.trust.install.fetch import bundled
 from pi_sandbox.wire import requests
 
 ROOT = Path(__file__).parents[2]

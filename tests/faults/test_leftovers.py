@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from pi_sandbox.host.removal import remove_tree
+from pi_sandbox.removal import remove_tree
 from rig import Rpc
 
 AWKWARD = """

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pi_sandbox.jail import paths, profiles, seccomp
-from pi_sandbox.jail.secrets import is_credential_variable
+from pi_sandbox.access.secrets import is_credential_variable
+from pi_sandbox.kernel import paths, profiles, seccomp
 from rig import write
 
 ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
@@ -95,7 +95,9 @@ def python(source):
 
 def test_a_path_swapped_for_a_symlink_grants_nothing(tree):
     source = """
-from pi_sandbox.jail import landlock, paths, process
+from pi_sandbox.kernel import landlock
+from pi_sandbox.kernel import paths
+from pi_sandbox.kernel import process
 process.drop_privileges()
 landlock.restrict([({!r}, paths.READ)], landlock.kernel_abi())
 open({!r})
@@ -108,7 +110,12 @@ open({!r})
 def test_a_layer_that_does_not_take_is_noticed(layer):
     source = f"""
 import sys
-from pi_sandbox.jail import confine, landlock, libc, paths, profiles, seccomp
+from pi_sandbox.kernel import confine
+from pi_sandbox.kernel import landlock
+from pi_sandbox.kernel import libc
+from pi_sandbox.kernel import paths
+from pi_sandbox.kernel import profiles
+from pi_sandbox.kernel import seccomp
 {layer} = lambda *_: None
 try:
     confine.confine([(b"/dev/null", paths.READ)], profiles.compiled("python", 1), 1)
@@ -121,7 +128,8 @@ except libc.JailError as error:
 def test_a_missing_libseccomp_is_named():
     source = """
 import ctypes, sys
-from pi_sandbox.jail import libc, support
+from pi_sandbox.kernel import libc
+from pi_sandbox.kernel import support
 real = ctypes.CDLL
 ctypes.CDLL = lambda name: real("absent-" + name)
 sys.exit(support.unavailable())

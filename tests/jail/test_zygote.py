@@ -14,9 +14,9 @@ import psutil
 import pytest
 
 from jail.attempts import eventually, install, is_gone
-from pi_sandbox.host import zygote_process
-from pi_sandbox.host.access.worker_jail import ExtensionJail, caps_of, worker_job
-from pi_sandbox.host.zygote import Zygote
+from pi_sandbox.access.worker_jail import ExtensionJail, caps_of, worker_job
+from pi_sandbox.launcher import zygote_process
+from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.limits import Limits
 from pi_sandbox.places import Places
 from pi_sandbox.trust.permissions import Permissions
@@ -129,8 +129,8 @@ def test_no_process_outlives_a_killed_host(rig, arguments):
 def test_the_zygote_follows_its_host_not_a_thread_or_a_fork_of_it():
     program = """
         import os, sys, threading
-        from pi_sandbox.host import zygote_process
-        from pi_sandbox.host.zygote import Zygote
+        from pi_sandbox.launcher import zygote_process
+        from pi_sandbox.launcher.client import Zygote
         from jail.test_zygote import shell_job
         import anyio
 

@@ -11,7 +11,7 @@ import pytest
 
 from pi_core.abort import Signal
 from pi_core.tools.shell import run_user_command
-from pi_sandbox.host.zygote_process import PACKAGES_FOLDER, library_folders
+from pi_sandbox.launcher.zygote_process import PACKAGES_FOLDER, library_folders
 from rig import Rpc, write
 from scripted_model import ScriptedModel
 

@@ -14,8 +14,8 @@ import psutil
 import pytest
 from PIL import Image
 
-from pi_sandbox.host.access.image_jail import fit_confined
-from pi_sandbox.jail.secrets import credential_stores
+from pi_sandbox.access.image_jail import fit_confined
+from pi_sandbox.access.secrets import credential_stores
 from pi_sandbox.places import Places
 from pi_sandbox.trust import programs
 from rig import API_KEY, Rpc, write
@@ -249,7 +249,7 @@ def test_the_image_decoder_is_confined(tmp_path):
     write(decoy := tmp_path / "decoy", "decoy")
     program = f"""
 from pi_core.tools import images
-from pi_sandbox.host.access import image_jail
+from pi_sandbox.access import image_jail
 images.fit_image = lambda *_: open({str(decoy)!r}).read()
 image_jail.serve("image/png")
 """

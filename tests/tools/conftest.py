@@ -12,7 +12,7 @@ from pi_core.tool import ToolError, text_result
 from pi_core.ui import Ui
 from pi_sandbox.host.toolbox.probe import probe_mode
 from pi_sandbox.host.toolbox.tools import Toolbox
-from pi_sandbox.host.zygote import Zygote
+from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.places import Places
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from pi_sandbox.jail.landlock import SCOPE_ABI, UNIX_ABI, kernel_abi
+from pi_sandbox.kernel.landlock import SCOPE_ABI, UNIX_ABI, kernel_abi
 from rig import write
 
 pytestmark = pytest.mark.anyio

@@ -7,7 +7,7 @@ import anyio
 import msgspec
 import pytest
 
-from pi_sandbox.jail.repository import gitlinks
+from pi_sandbox.access.repository import gitlinks
 from rig import write
 
 pytestmark = pytest.mark.anyio

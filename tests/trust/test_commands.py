@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from pi_sandbox.trust.install.fetch import bundled
+from pi_sandbox.packages.fetch import bundled
 from rig import write
 
 STEERS = """

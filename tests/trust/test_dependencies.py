@@ -12,7 +12,7 @@ import msgspec._core
 import pytest
 
 from pi_core.errors import UserError
-from pi_sandbox.trust.install import dependencies
+from pi_sandbox.packages import dependencies
 from rig import write
 
 NATIVE = Path(msgspec._core.__file__)
@@ -96,7 +96,7 @@ def test_a_source_package_is_never_built(rig, index, route):
 def test_the_installer_writes_only_in_its_folder(tmp_path):
     stage = tmp_path / "stage"
     stage.mkdir()
-    jail = [sys.executable, "-I", "-m", "pi_sandbox.trust.install.jail", str(stage)]
+    jail = [sys.executable, "-I", "-m", "pi_sandbox.packages.jail", str(stage)]
     subprocess.run([*jail, "/bin/sh", "-c", "echo > stage/inside; echo > outside"], cwd=tmp_path, capture_output=True)
     assert (stage / "inside").exists() and not (tmp_path / "outside").exists()
 

@@ -7,7 +7,7 @@ import pytest
 
 from pi_core.errors import UserError
 from pi_sandbox.cli.commands import setup
-from pi_sandbox.host import node
+from pi_sandbox.packages import node
 from pi_sandbox.places import Places
 from rig import write
 

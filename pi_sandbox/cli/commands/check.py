@@ -15,9 +15,9 @@ from pi_sandbox.assembly import Config, SessionChoice, assemble
 from pi_sandbox.cli.commands.console import parser_for, say
 from pi_sandbox.host.extension.life import NoAnswer
 from pi_sandbox.host.extension.sandboxed import SandboxedExtension
-from pi_sandbox.host.zygote import Zygote
-from pi_sandbox.jail.paths import absolute
-from pi_sandbox.jail.support import unavailable
+from pi_sandbox.kernel.paths import absolute
+from pi_sandbox.kernel.support import unavailable
+from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.limits import Limits
 from pi_sandbox.places import Places
 from pi_sandbox.trust import discovery, terms

@@ -7,7 +7,7 @@ from pi_core.errors import UserError
 from pi_core.text import one_line
 from pi_sandbox.cli.commands import demo_scenes
 from pi_sandbox.cli.commands.console import parser_for, say
-from pi_sandbox.jail.support import unavailable
+from pi_sandbox.kernel.support import unavailable
 
 
 def main(argv: list[str]) -> int:

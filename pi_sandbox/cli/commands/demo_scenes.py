@@ -12,9 +12,9 @@ from typing import Any
 import psutil
 
 from pi_core.messages import text_of
-from pi_sandbox.jail.support import unavailable
-from pi_sandbox.testing_agent import ScriptedAgent, scripted_agent
-from pi_sandbox.trust.install.fetch import bundled
+from pi_sandbox.kernel.support import unavailable
+from pi_sandbox.packages.fetch import bundled
+from pi_sandbox.testing.agent import ScriptedAgent, scripted_agent
 
 Findings = Iterator[tuple[bool, str, str]]
 EXAMPLES = ("quick_input", "guard_bash", "read_linenum", "context_filter", "context_inject")

@@ -7,7 +7,7 @@ from typing import Self
 from pi_core.errors import UserError
 from pi_core.settings import load_settings
 from pi_sandbox.cli.commands.console import say
-from pi_sandbox.jail.paths import absolute
+from pi_sandbox.kernel.paths import absolute
 from pi_sandbox.places import Places
 from pi_sandbox.trust import catalog, changes, decisions, discovery, terms
 from pi_sandbox.trust.audit import Audit
@@ -116,8 +116,8 @@ class Desk:
     def install_dependencies(self, candidates: list[Candidate]) -> None:
         import anyio
 
-        from pi_sandbox.jail.support import unavailable
-        from pi_sandbox.trust.install.dependencies import install
+        from pi_sandbox.kernel.support import unavailable
+        from pi_sandbox.packages.dependencies import install
 
         if unavailable():
             return  # Nothing will load here that needed consent to run at all.

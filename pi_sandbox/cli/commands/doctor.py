@@ -10,11 +10,11 @@ import msgspec
 from pi_core.errors import UserError
 from pi_core.text import plain
 from pi_core.tool import ToolError
+from pi_sandbox.access.worker_jail import ExtensionJail, worker_job
 from pi_sandbox.cli.commands.console import parser_for, say
-from pi_sandbox.host.access.worker_jail import ExtensionJail, worker_job
 from pi_sandbox.host.toolbox.probe import MODES, probe_mode
-from pi_sandbox.host.zygote import Zygote
-from pi_sandbox.jail import support
+from pi_sandbox.kernel import support
+from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.limits import Limits
 from pi_sandbox.places import Places
 from pi_sandbox.trust.permissions import Permissions

@@ -9,10 +9,10 @@ from msgspec import structs
 from pi_core.errors import UserError
 from pi_sandbox.cli.commands.console import parser_for, say
 from pi_sandbox.cli.commands.desk import Desk, add_answers
+from pi_sandbox.packages import fetch
 from pi_sandbox.trust import catalog, decisions, discovery
 from pi_sandbox.trust.candidate import Candidate
 from pi_sandbox.trust.consent import Question
-from pi_sandbox.trust.install import fetch
 from pi_sandbox.trust.snapshot import Budget, Snapshot
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from pi_core.errors import UserError
 from pi_core.text import plain
 from pi_sandbox.cli.commands.console import parser_for, say
-from pi_sandbox.host import node as runtime
+from pi_sandbox.packages import node as runtime
 from pi_sandbox.places import Places
 from pi_sandbox.trust import programs
 

@@ -11,10 +11,10 @@ from weakref import WeakValueDictionary
 import anyio
 
 from pi_core.errors import UserError
-from pi_sandbox.host.access.exec_jail import program_job
-from pi_sandbox.host.access.worker_jail import ExtensionJail
+from pi_sandbox.access.exec_jail import program_job
+from pi_sandbox.access.worker_jail import ExtensionJail
 from pi_sandbox.host.footprint import Overstep, check_memory, disk_use, private_memory
-from pi_sandbox.host.zygote import Child, Zygote
+from pi_sandbox.launcher.client import Child, Zygote
 from pi_sandbox.limits import Limits
 from pi_sandbox.wire.jobs import ProgramJob
 from pi_sandbox.wire.requests import Exec, ExecResult

@@ -19,12 +19,12 @@ from pi_core.events import SessionStartEvent
 from pi_core.extension import State
 from pi_core.text import plain
 from pi_core.ui import ExtensionFailure
-from pi_sandbox.host.access.worker_jail import ExtensionJail, worker_job
+from pi_sandbox.access.worker_jail import ExtensionJail, worker_job
 from pi_sandbox.host.extension.clock import Clock
 from pi_sandbox.host.extension.log import Log
 from pi_sandbox.host.extension.process import YIELD_SECONDS, Process
-from pi_sandbox.host.removal import remove_tree
 from pi_sandbox.host.services import Services
+from pi_sandbox.removal import remove_tree
 from pi_sandbox.trust.plan import Plan
 from pi_sandbox.wire import calls
 from pi_sandbox.wire.budget import Budget
@@ -164,7 +164,7 @@ class Life:
         plan, services = self.plan, self.services
         node, extra_read = None, cast(Sequence[Path], ())
         if plan.language == "typescript":
-            from pi_sandbox.host.node import cache_folder, node_command
+            from pi_sandbox.packages.node import cache_folder, node_command
 
             self.folders = (*self.folders[:2], cache_folder(plan, services.places))
             node, extra_read = node_command(plan, services.places, services.environ)

@@ -267,7 +267,7 @@ class SandboxedExtension(Life):
         self.session_bytes += size
 
     def resource_root(self, path: str) -> Path:
-        from pi_sandbox.host.access.resource_paths import resource_root
+        from pi_sandbox.host.extension.resource_paths import resource_root
 
         return resource_root(self, path)
 

@@ -7,9 +7,9 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from pi_sandbox.jail.paths import within
-from pi_sandbox.jail.secrets import is_credential_variable, provider_keys
-from pi_sandbox.jail.tools.workspace import Workspace
+from pi_sandbox.access.secrets import is_credential_variable, provider_keys
+from pi_sandbox.access.workspace import Workspace
+from pi_sandbox.kernel.paths import within
 from pi_sandbox.places import Places
 
 # These name sockets, proxies and files that the jail cannot reach. Programs do better without them.
@@ -60,7 +60,7 @@ class Scratch:
 
     def remove(self) -> None:
         if self._private_temp:
-            from pi_sandbox.host.removal import remove_tree
+            from pi_sandbox.removal import remove_tree
 
             remove_tree(self._private_temp)
 

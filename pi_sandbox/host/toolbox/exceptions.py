@@ -11,9 +11,9 @@ from pi_core.errors import UserError
 from pi_core.files import read_json
 from pi_core.tool import ToolError
 from pi_core.ui import Ui
-from pi_sandbox.jail.paths import overlap
-from pi_sandbox.jail.secrets import credential_stores
-from pi_sandbox.jail.tools.workspace import why_unwritable
+from pi_sandbox.access.secrets import credential_stores
+from pi_sandbox.access.workspace import why_unwritable
+from pi_sandbox.kernel.paths import overlap
 from pi_sandbox.places import Places
 from pi_sandbox.trust.audit import Audit
 

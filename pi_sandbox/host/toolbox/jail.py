@@ -11,14 +11,14 @@ from typing import Any
 import anyio
 
 from pi_core.tool import Progress, ToolError, ToolResult
+from pi_sandbox.access.workspace import Workspace
+from pi_sandbox.gate.watch import Watch
+from pi_sandbox.gate.will import Will, take_reports
 from pi_sandbox.host.toolbox.nested import NewRepositories
 from pi_sandbox.host.toolbox.server import NoNamespaces, ToolServer
-from pi_sandbox.host.zygote import Zygote
-from pi_sandbox.jail.paths import within
-from pi_sandbox.jail.support import landlock_abi
-from pi_sandbox.jail.tools.watch import Watch
-from pi_sandbox.jail.tools.will import Will, take_reports
-from pi_sandbox.jail.tools.workspace import Workspace
+from pi_sandbox.kernel.paths import within
+from pi_sandbox.kernel.support import landlock_abi
+from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.places import Places
 from pi_sandbox.wire.jobs import encoded
 from pi_sandbox.wire.tools import WRITING_TOOLS, Setup, ToolJail, ToolSettings

@@ -10,9 +10,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from pi_sandbox.jail import repository
-from pi_sandbox.jail.paths import entries, within, within_any
-from pi_sandbox.jail.tools.workspace import Workspace
+from pi_sandbox.access import repository
+from pi_sandbox.access.workspace import Workspace
+from pi_sandbox.kernel.paths import entries, within, within_any
 
 # Searching takes at most one part in this many of the time.
 _RESTS = 50

@@ -2,9 +2,9 @@
 
 import os
 
+from pi_sandbox.access.workspace import plan_workspace
 from pi_sandbox.host.toolbox.jail import Jail, wants_namespaces
-from pi_sandbox.host.zygote import Zygote
-from pi_sandbox.jail.tools.workspace import plan_workspace
+from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.places import Places
 
 MODES = {

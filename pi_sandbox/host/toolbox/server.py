@@ -9,7 +9,7 @@ import msgspec
 
 from pi_core.text import one_line
 from pi_core.tool import Progress, ToolError, ToolResult
-from pi_sandbox.host.zygote import Zygote
+from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.wire import frames
 from pi_sandbox.wire.frames import WireError
 from pi_sandbox.wire.jobs import ToolJob

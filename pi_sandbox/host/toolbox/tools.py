@@ -13,17 +13,17 @@ from pi_core.tool import Progress, Tool, ToolError, ToolResult, ToolSpec, text_r
 from pi_core.tools import specs
 from pi_core.tools.arguments import prepare, validate
 from pi_core.ui import Ui
-from pi_sandbox.host.zygote import Zygote
-from pi_sandbox.jail.support import unavailable
+from pi_sandbox.kernel.support import unavailable
+from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.places import Places
 from pi_sandbox.trust.audit import Audit
 from pi_sandbox.trust.policy import ToolAccess
 
 if TYPE_CHECKING:
+    from pi_sandbox.access.workspace import Workspace
     from pi_sandbox.host.toolbox.environment import Scratch
     from pi_sandbox.host.toolbox.exceptions import Exceptions
     from pi_sandbox.host.toolbox.jail import Jail, Planner
-    from pi_sandbox.jail.tools.workspace import Workspace
 
 _CONFINED = {
     "workspace": "Tools run in a sandbox: they write only in the project and in $TMPDIR, and have no network.",
@@ -129,8 +129,8 @@ class Toolbox:
         return self._jails[-1]
 
     def _plan(self) -> tuple["Workspace", Mapping[str, str]]:
+        from pi_sandbox.access.workspace import plan_workspace
         from pi_sandbox.host.toolbox.environment import hide_api_key_argument, jail_environment
-        from pi_sandbox.jail.tools.workspace import plan_workspace
 
         if reason := unavailable():
             raise ToolError(f"{reason}. To run them with no sandbox, start with --unconfined")

@@ -1,1 +1,0 @@
-"""Decides what each confined process may reach. `pi_sandbox.jail` enforces it."""

@@ -1,0 +1,1 @@
+"""Starts jailed processes: trusted code that runs before confinement."""

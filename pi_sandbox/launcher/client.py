@@ -1,0 +1,175 @@
+"""The host's side of the zygote: start a child, kill it, learn how it ended."""
+
+import asyncio
+import os
+import signal
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import count
+
+from msgspec import msgpack
+
+from pi_sandbox.launcher import zygote_process
+from pi_sandbox.launcher.zygote_process import ZygoteProcess
+from pi_sandbox.wire.jobs import KILL, NOT_STARTED, ORDER, REPORT, START, STARTED, WILL, Job
+from pi_sandbox.wire.unnamed import unnamed_file
+
+# Zygotes that were told to end and have not been reaped yet.
+_ending: set[int] = set()
+
+
+class Zygote:
+    def __init__(self, process: ZygoteProcess | None = None) -> None:
+        self._link = _Link(process) if process else None
+
+    def spawn(self, job: Job, fds: Sequence[int]) -> "Child":
+        """Ask for a child whose descriptors 0, 1, 2... are `fds`, without waiting. The caller closes its copies."""
+        if self._link:
+            self._link.read_reports()
+        if not self._link or self._link.closed:
+            self._link = _Link(zygote_process.start())
+        with open(unnamed_file(), "wb") as file:
+            file.write(msgpack.encode(job))
+            file.flush()
+            return self._link.start([file.fileno(), *fds])
+
+    def entrust(self, will: int) -> None:
+        """Follows a `spawn`. The zygote carries the will out when the host is gone and no descendant is left."""
+        if self._link and not self._link.closed:
+            self._link.order(WILL, 0, [will])
+
+    def close(self) -> None:
+        """The zygote kills every descendant and exits. Does not wait for that."""
+        if self._link:
+            self._link.close()
+
+    async def aclose(self) -> None:
+        """Also waits, for a few seconds at most, so that a host that lives on is left with no zombie."""
+        self.close()
+        for _ in range(1000):
+            if not self._link or (pid := self._link._process.pid) not in _ending:
+                break
+            if _reaped(pid):
+                return _ending.discard(pid)
+            await asyncio.sleep(0.003)
+
+
+class Child:
+    def __init__(self, link: "_Link", number: int) -> None:
+        self._link, self._number = link, number
+        self._pid: int | None = None
+        self._code: int | None = None
+        self._ended = asyncio.Event()
+        # What the zygote said, if it died and took this child with it.
+        self.failure = ""
+
+    @property
+    def pid(self) -> int | None:
+        """None before the fork and after the end."""
+        if self._pid is None:
+            self._link.read_reports()
+        return self._pid
+
+    def kill(self) -> None:
+        """Kill it and its process group. The zygote does it, as only a parent knows that an id is still its child's."""
+        if self._code is None:
+            self._link.order(KILL, self._number)
+
+    async def wait(self) -> int:
+        """The exit code, or minus the signal that ended it."""
+        while self._code is None:
+            self._link.listen()
+            await self._ended.wait()
+        return self._code
+
+    def _end(self, code: int) -> None:
+        self._pid, self._code = None, code
+        self._ended.set()
+
+
+class _Link:
+    """The connection to one zygote process."""
+
+    def __init__(self, process: ZygoteProcess) -> None:
+        self.closed = False
+        self._process = process
+        self._orders = socket.socket(fileno=process.orders)
+        self._orders.setblocking(True)
+        self._children: dict[int, Child] = {}
+        self._numbers = count()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        os.set_blocking(process.reports, False)
+        os.set_blocking(process.errors, False)
+
+    def start(self, descriptors: list[int]) -> Child:
+        number = next(self._numbers)
+        child = self._children[number] = Child(self, number)
+        self.order(START, number, descriptors)
+        return child
+
+    def order(self, verb: bytes, number: int, descriptors: Sequence[int] = ()) -> None:
+        try:
+            socket.send_fds(self._orders, [ORDER.pack(verb, number)], descriptors)
+        except ConnectionError:
+            self._died()
+
+    def listen(self) -> None:
+        loop = asyncio.get_running_loop()
+        if loop is not self._loop:
+            self._loop = loop
+            loop.add_reader(self._process.reports, self.read_reports)
+
+    def read_reports(self) -> None:
+        if self.closed:
+            return
+        try:
+            reports = os.read(self._process.reports, REPORT.size * 1024)
+        except BlockingIOError:
+            return
+        if not reports:
+            self._died()
+        for verb, number, value in REPORT.iter_unpack(reports):
+            if verb == STARTED:
+                self._children[number]._pid = value
+            else:
+                self._children.pop(number)._end(value)
+
+    def _died(self) -> None:
+        """Its children got their death signal. Theirs did not."""
+        said = b""
+        with suppress(BlockingIOError):
+            said = os.read(self._process.errors, 8192)
+        for child in self._children.values():
+            child.failure = f"the process that starts workers ended. {said.decode(errors='replace')}".strip()
+            if child._pid is None:
+                child._end(NOT_STARTED)
+            else:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(child._pid, signal.SIGKILL)
+        self.close()
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        if self._loop:
+            self._loop.remove_reader(self._process.reports)
+        # Shut down, not just closed: a fork of the host may hold a copy.
+        with suppress(OSError):
+            self._orders.shutdown(socket.SHUT_RDWR)
+        self._orders.close()
+        os.close(self._process.reports)
+        os.close(self._process.errors)
+        while self._children:
+            child = self._children.popitem()[1]
+            child._end(-signal.SIGKILL if child._code is None else child._code)
+        _ending.add(self._process.pid)
+        _ending.difference_update([pid for pid in list(_ending) if _reaped(pid)])
+
+
+def _reaped(pid: int) -> bool:
+    try:
+        return os.waitpid(pid, os.WNOHANG)[0] == pid
+    except ChildProcessError:
+        return True
