@@ -48,6 +48,8 @@ class ToolCall(Record, tag="toolCall"):
     name: str
     arguments: dict[str, Any]
     thought_signature: str | None = None
+    # Why what the model sent could not be read as arguments. Such a call never runs.
+    arguments_error: str | None = None
 
 
 Content = TextContent | ImageContent

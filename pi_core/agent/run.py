@@ -31,7 +31,10 @@ from pi_core.sessions.entries import ContextEditEntry, ThinkingLevelEntry
 if TYPE_CHECKING:
     from pi_core.agent.agent import Agent
 
-_CUT_OFF = "The reply reached its token limit, so this call may be incomplete and was not run. Make it again."
+_CUT_OFF = (
+    "The reply reached its token limit, so this call may be incomplete and was not run. "
+    "Make it again, in smaller parts if it is long."
+)
 
 
 class Run:

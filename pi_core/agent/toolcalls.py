@@ -72,6 +72,8 @@ async def guard(agent: "Agent", tool: Tool | None, call: ToolCall, signal: Signa
     """The arguments to run with, or the result of a call that must not run."""
     if tool is None:
         return _error(f"Tool {call.name} not found")
+    if call.arguments_error:
+        return _error(f"This call was not run. {call.arguments_error}")
     try:
         arguments = tool.prepare(call.arguments)
     except ToolError as error:

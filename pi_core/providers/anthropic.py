@@ -4,15 +4,17 @@ from typing import Any
 
 from msgspec import Struct
 from msgspec.json import Decoder
+from msgspec.structs import astuple
 
 from pi_core.messages import AssistantContent, ImageContent, ThinkingContent, ToolResultMessage
-from pi_core.model import ModelRequest, ProviderError, ThinkingLevel
+from pi_core.model import ModelRequest, ThinkingLevel
 from pi_core.providers.assembly import Assembly, Part
-from pi_core.providers.body import json_text
+from pi_core.providers.body import argument_text
 from pi_core.providers.dialect import Json
 from pi_core.providers.failures import ended_early, failure
 from pi_core.providers.history import Step, repaired, user_content
 from pi_core.providers.route import Route
+from pi_core.providers.schemas import object_schema
 
 PATH = "/v1/messages"
 HISTORY_FIELD = "messages"
@@ -37,7 +39,7 @@ def payload(request: ModelRequest, route: Route, max_tokens: int) -> Json:
         body["system"] = [{"type": "text", "text": request.system_prompt, **_CACHE}]
     if request.tools:
         body["tools"] = [
-            {"name": tool.name, "description": tool.description, "input_schema": {"type": "object", **tool.parameters}}
+            {"name": tool.name, "description": tool.description, "input_schema": object_schema(tool.parameters)}
             for tool in request.tools
         ]
         if route.compat.get("supportsCacheControlOnTools", True):
@@ -103,13 +105,37 @@ class _Delta(Struct, gc=False):
     stop_reason: str | None = None
 
 
+class _Block(Struct):
+    type: str | None = None
+    text: str | None = None
+    thinking: str | None = None
+    signature: str | None = None
+    data: str | None = None
+    id: str | None = None
+    name: str | None = None
+    input: Any = None
+
+
+class _Usage(Struct):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+
+
+class _Message(Struct):
+    id: str | None = None
+    model: str | None = None
+    usage: _Usage | None = None
+
+
 class _Event(Struct, gc=False):
     type: str | None = None
     index: int | None = None
     delta: _Delta | None = None
-    content_block: Any = None
-    message: Any = None
-    usage: Any = None
+    content_block: _Block | None = None
+    message: _Message | str | None = None
+    usage: _Usage | None = None
     error: Any = None
 
 
@@ -122,7 +148,7 @@ class Stream:
         self._assembly = assembly
         self._reason: str | None = None
         self._parts: dict[int | None, Part[AssistantContent]] = {}
-        self._tokens: dict[str, int] = {}
+        self._tokens = [0, 0, 0, 0]
 
     def read(self, events: list[_Event]) -> None:
         for event in events:
@@ -132,14 +158,14 @@ class Stream:
                     part.add(delta.text or delta.thinking or delta.partial_json or "")
                     if delta.signature and isinstance(block := part.block, ThinkingContent):
                         block.thinking_signature = (block.thinking_signature or "") + delta.signature
-                case "content_block_start":
+                case "content_block_start" if event.content_block:
                     if started := self._start(event.content_block):
                         self._parts[event.index] = started
                 case "content_block_stop" if part:
                     self._assembly.end(part)
-                case "message_start" if isinstance(event.message, dict):
-                    self._assembly.identify(event.message.get("id"), event.message.get("model"))
-                    self._count(event.message.get("usage"))
+                case "message_start" if isinstance(event.message, _Message):
+                    self._assembly.identify(event.message.id, event.message.model)
+                    self._count(event.message.usage)
                 case "message_delta":
                     self._reason = (delta and delta.stop_reason) or self._reason
                     self._count(event.usage)
@@ -152,33 +178,28 @@ class Stream:
         self._assembly.reply.raw_stop_reason = self._reason
         if not (self.done and self._reason):
             raise ended_early()
-        if self._reason in ("refusal", "sensitive"):
-            raise ProviderError("The model declined to answer. Reword the request, or choose another model.")
-        if self._reason == "schema_enforcement_failed":
-            raise failure(f"The provider stopped the reply: {self._reason}")
-        self._assembly.finish(cut_short=self._reason in ("max_tokens", "model_context_window_exceeded"))
+        self._assembly.finish(self._reason)
 
-    def _start(self, block: Any) -> Part[AssistantContent] | None:
+    def _start(self, block: _Block) -> Part[AssistantContent] | None:
         part: Part[AssistantContent]
-        match block:
-            case {"type": "text"}:
+        match block.type:
+            case "text":
                 part = self._assembly.text()
-                part.add(str(block.get("text") or ""))
-            case {"type": "thinking" | "redacted_thinking" as kind}:
+                part.add(block.text or "")
+            case "thinking" | "redacted_thinking":
                 part = thought = self._assembly.thinking()
-                thought.add(str(block.get("thinking") or ""))
-                thought.block.thinking_signature = str(block.get("signature") or block.get("data") or "") or None
-                thought.block.redacted = kind != "thinking"
-            case {"type": "tool_use", "name": str(name)}:
-                part = self._assembly.call(str(block.get("id") or ""), name)
-                part.add(json_text(block["input"]) if block.get("input") else "")
+                thought.add(block.thinking or "")
+                thought.block.thinking_signature = block.signature or block.data or None
+                thought.block.redacted = block.type != "thinking"
+            case "tool_use":
+                part = self._assembly.call(block.id, block.name or "")
+                part.add(argument_text(block.input))
             case _:
                 return None
         return part
 
-    def _count(self, usage: Any) -> None:
+    def _count(self, usage: _Usage | None) -> None:
         """Each report is a running total, and may leave out what an earlier one said."""
-        if isinstance(usage, dict):
-            self._tokens |= {name: count for name, count in usage.items() if isinstance(count, int) and count}
-            names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-            self._assembly.count(*(self._tokens.get(name, 0) for name in names))
+        if usage:
+            self._tokens = [new or old for new, old in zip(astuple(usage), self._tokens, strict=True)]
+            self._assembly.count(*self._tokens)

@@ -7,13 +7,13 @@ from pi_core import jsontext
 from pi_core.messages import (
     AssistantContent,
     AssistantMessage,
-    StopReason,
     TextContent,
     ThinkingContent,
     ToolCall,
     Usage,
+    text_of,
 )
-from pi_core.model import ProviderError
+from pi_core.providers.failures import cut_short
 from pi_core.providers.route import Route
 from pi_core.updates import (
     TextDelta,
@@ -29,6 +29,8 @@ from pi_core.updates import (
 )
 
 Block = TypeVar("Block", bound=AssistantContent, covariant=True)
+# How much of bad arguments the model is shown again, in characters.
+_QUOTED = 2000
 
 
 class Part(Generic[Block]):
@@ -74,7 +76,6 @@ class Assembly:
         return self._start(ToolCall(call_id, name, {}), ToolCallStart(len(self.reply.content), call_id, name))
 
     def end(self, part: Part[AssistantContent]) -> None:
-        """End a block. A call whose arguments are not whole stays open, for `finish` to judge."""
         if part.index not in self._open:
             return
         block, text = part.block, "".join(part.pieces)
@@ -85,13 +86,7 @@ class Assembly:
             block.thinking = text
             self._updates.append(ThinkingEnd(part.index, text))
         else:
-            try:
-                arguments = jsontext.loads(text)
-            except ValueError:
-                return
-            if not isinstance(arguments, dict) or not block.name:
-                return
-            block.arguments = arguments
+            block.arguments, block.arguments_error = _arguments(text)
             self._updates.append(ToolCallEnd(part.index, block))
         del self._open[part.index]
 
@@ -106,18 +101,18 @@ class Assembly:
         self.reply.response_id = str(response_id) if response_id else None
         self.reply.response_model = str(model) if model and model != self.reply.model else None
 
-    def finish(self, *, cut_short: bool = False) -> None:
-        """The model has stopped, of its own accord or at its output limit, where a half-written call is dropped."""
+    def finish(self, reason: str = "stop") -> None:
+        """The model has stopped, for the provider's `reason`. Raises ProviderError unless that is a good one."""
+        cut = cut_short(reason, empty=self.is_empty())
         for part in list(self._open.values()):
-            if part.block.type == "toolCall" and not cut_short and "".join(part.pieces).strip() in ("", "null"):
-                part.pieces = ["{}"]
             self.end(part)
-        if self._open and not cut_short:
-            raise ProviderError("The model sent a tool call that is not a name and a JSON object.", retryable=True)
-        self.reply.content[:] = [block for index, block in enumerate(self.reply.content) if index not in self._open]
         self._finished = True
-        reason: StopReason = "toolUse" if self.reply.tool_calls else "stop"
-        self.reply.stop_reason = "length" if cut_short else reason
+        self.reply.stop_reason = "length" if cut else "toolUse" if self.reply.tool_calls else "stop"
+
+    def is_empty(self) -> bool:
+        """Whether nothing but thinking has come."""
+        arriving = (piece for part in self._open.values() if part.block.type == "text" for piece in part.pieces)
+        return not (self.reply.tool_calls or text_of(self.reply.content).strip() or any(map(str.strip, arriving)))
 
     def salvage(self) -> None:
         """Unless the reply was finished, keep the words that have arrived and drop the calls, so that none can run."""
@@ -133,3 +128,20 @@ class Assembly:
         self.reply.content.append(block)
         self._updates.append(update)
         return part
+
+
+def _arguments(text: str) -> tuple[dict[str, Any], str | None]:
+    """A call's arguments, or none and what to tell the model. Nothing is guessed from a part of them."""
+    if text.strip() in ("", "null"):
+        return {}, None
+    try:
+        arguments = jsontext.loads(text)
+    except ValueError as error:
+        problem, position = str(error), getattr(error, "pos", 0)
+    else:
+        if isinstance(arguments, dict):
+            return arguments, None
+        problem, position = "they are JSON of another kind", 0
+    start = max(0, position - _QUOTED // 2)
+    quote = ("…" if start else "") + text[start : start + _QUOTED] + ("…" if len(text) > start + _QUOTED else "")
+    return {}, f"The arguments are not a JSON object: {problem}. You sent:\n{quote}"

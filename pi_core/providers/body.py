@@ -11,11 +11,13 @@ from pi_core.jsontext import encode
 from pi_core.messages import Message
 from pi_core.model import Exchange, ModelRequest, ProviderError
 from pi_core.providers.dialect import Dialect
-from pi_core.providers.history import Step, steps
+from pi_core.providers.history import Step, image_sizes, steps
 from pi_core.providers.route import Route
 
 # Errs towards too many tokens, as it serves to leave room for the answer.
 _BYTES_PER_TOKEN = 3
+# What the APIs charge for a large image, however many bytes it has.
+_IMAGE_TOKENS = 1600
 _USUAL_ANSWER_TOKENS = 16_384
 _STEPS_AT_A_TIME = 32
 
@@ -24,17 +26,32 @@ def json_text(value: Any) -> str:
     return encode(value).decode()
 
 
+def argument_text(arguments: Any) -> str:
+    """Some servers send a call's arguments already parsed."""
+    return arguments if isinstance(arguments, str) else json_text(arguments) if arguments else ""
+
+
+class _Encoded(msgspec.Struct, gc=False):
+    step: Step
+    # The step's items, each after a comma.
+    items: bytes
+    tokens: int
+
+
 class Bodies:
     def __init__(self) -> None:
         self._route: Route | None = None
         # By the id of a step's message. Holding the step keeps that id from being used again.
-        self._encoded: dict[int, tuple[Step, bytes]] = {}
+        self._encoded: dict[int, _Encoded] = {}
 
     async def build(self, dialect: Dialect, route: Route, request: ModelRequest, exchange: Exchange) -> list[bytes]:
         """The body in pieces, after extensions have had their say."""
-        history = self._history(dialect, route, request.messages)
+        encoded = self._history(dialect, route, request.messages)
+        history = [entry.items for entry in encoded]
         request = msgspec.structs.replace(request, thinking_level=route.nearest_level(request.thinking_level))
-        payload = dialect.payload(request, route, _answer_tokens(request, route, sum(map(len, history))))
+        payload = dialect.payload(
+            request, route, _answer_tokens(request, route, sum([entry.tokens for entry in encoded]))
+        )
         # With the history field moved to the end, the steps can be written before its closing bracket.
         opening = payload[dialect.HISTORY_FIELD] = payload.pop(dialect.HISTORY_FIELD, [])
         if history and not opening:
@@ -56,24 +73,23 @@ class Bodies:
                     await asyncio.sleep(0)
                     if self._encoded is not encoded:
                         return  # `build` has caught up.
-                encoded[id(step[0])] = step, _items(dialect.convert(step, route, False))
+                encoded[id(step[0])] = _encode(dialect, step, route, False)
 
-    def _history(self, dialect: Dialect, route: Route, messages: Sequence[Message]) -> list[bytes]:
-        """Each step's items, after a comma."""
+    def _history(self, dialect: Dialect, route: Route, messages: Sequence[Message]) -> list[_Encoded]:
         known = self._encoded if route == self._route else {}
         kept, pieces = {}, []
-        earlier, last = steps(messages), b""
+        earlier, last = steps(messages), None
         try:
-            while earlier and not last:
-                last = _items(dialect.convert(earlier.pop(), route, True))
+            while earlier and not (last and last.items):
+                last = _encode(dialect, earlier.pop(), route, True)
             for step in earlier:
                 key = id(step[0])
                 entry = known.get(key)
-                if entry is None or entry[0] != step:
-                    entry = step, _items(dialect.convert(step, route, False))
+                if entry is None or entry.step != step:
+                    entry = _encode(dialect, step, route, False)
                 kept[key] = entry
-                if entry[1]:
-                    pieces.append(entry[1])
+                if entry.items:
+                    pieces.append(entry)
         except (ValueError, RecursionError) as error:
             raise ProviderError(
                 f"The conversation cannot be sent: {error}. Go back with /tree, or start anew."
@@ -81,16 +97,20 @@ class Bodies:
         # A request of one message, such as a summary, leaves the conversation's steps in place.
         if kept:
             self._route, self._encoded = route, kept
-        return [*pieces, last] if last else pieces
+        return [*pieces, last] if last and last.items else pieces
 
 
-def _items(items: list[Any]) -> bytes:
-    return b"," + memoryview(encode(items))[1:-1] if items else b""
+def _encode(dialect: Dialect, step: Step, route: Route, last: bool) -> _Encoded:
+    converted = dialect.convert(step, route, last)
+    items = b"," + memoryview(encode(converted))[1:-1] if converted else b""
+    images = image_sizes(step) if "image" in route.model.input else []
+    return _Encoded(step, items, max(0, len(items) - sum(images)) // _BYTES_PER_TOKEN + len(images) * _IMAGE_TOKENS)
 
 
-def _answer_tokens(request: ModelRequest, route: Route, history_bytes: int) -> int:
+def _answer_tokens(request: ModelRequest, route: Route, history_tokens: int) -> int:
     """Many servers refuse a request whose prompt and longest answer do not fit the window together."""
     model = route.model
-    room = model.context_window - (history_bytes + len(request.system_prompt)) // _BYTES_PER_TOKEN - 4096
+    preamble = len(request.system_prompt) + len(encode(request.tools))
+    room = model.context_window - history_tokens - preamble // _BYTES_PER_TOKEN - 4096
     least = min(_USUAL_ANSWER_TOKENS, model.context_window // 8)
     return min(request.max_tokens or model.max_tokens, model.max_tokens, max(room, least, 1))

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from pi_core.providers.config import Compat, ModelConfig
+from pi_core.providers.compat import Compat
+from pi_core.providers.config import ModelConfig
 
 
 class Builtin(NamedTuple):
@@ -123,24 +124,3 @@ BUILTIN = {
     "ollama": Builtin(None, {"api": _CHAT, "baseUrl": "http://localhost:11434/v1"}, {}),
 }
 ALIASES = {"gemini": "google"}
-
-
-def detected_compat(provider: str, base_url: str, model_id: str) -> Compat:
-    """What a well-known server needs. Any other gets only the fields that every server accepts."""
-    if provider == "openai" or "api.openai.com" in base_url:
-        return {
-            "supportsStore": True,
-            "supportsDeveloperRole": True,
-            "promptCacheKeyMode": "enabled",
-        }
-    if provider == "deepseek" or "deepseek.com" in base_url:
-        return {
-            "thinkingFormat": "deepseek",
-            "requiresReasoningContentOnAssistantMessages": True,
-            "maxTokensField": "max_tokens",
-        }
-    if provider == "openrouter" or "openrouter.ai" in base_url:
-        marks = "anthropic" if model_id.startswith("anthropic/") else ""
-        return {"thinkingFormat": "openrouter", "cacheControlFormat": marks}
-    # Ollama reads only `max_tokens`.
-    return {"maxTokensField": "max_tokens"} if provider == "ollama" else {}

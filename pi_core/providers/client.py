@@ -1,6 +1,6 @@
 """One request to a model server, from its headers to the end of its stream."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from importlib import import_module
 from typing import Any, cast
@@ -12,10 +12,11 @@ from pi_core.messages import AssistantMessage
 from pi_core.model import Exchange, ModelRequest, ProviderError
 from pi_core.providers.assembly import Assembly
 from pi_core.providers.body import Bodies
+from pi_core.providers.compression import decompressed
 from pi_core.providers.dialect import Dialect
 from pi_core.providers.failures import failure
 from pi_core.providers.headers import request_headers, response_headers
-from pi_core.providers.http import NETWORK_ERRORS, Connections, Response
+from pi_core.providers.http import NETWORK_ERRORS, Connections
 from pi_core.providers.provider import APIS
 from pi_core.providers.route import Route
 from pi_core.providers.sse import EventStream
@@ -48,10 +49,11 @@ class Client:
             async with self._connections.post(route.url(dialect.PATH), headers, body) as response:
                 shown = response_headers(response.headers)
                 await exchange.response(response.status, {name: self._redact(value) for name, value in shown.items()})
+                content = decompressed(response.body, response.headers.get("content-encoding", ""))
                 if not 200 <= response.status < 300:
-                    raise failure(await _error_text(response), response.status, response.headers.get("retry-after"))
+                    raise failure(await _error_text(content), response.status, response.headers.get("retry-after"))
                 await exchange.started()
-                await _follow(response, dialect, assembly, exchange, self._redact)
+                await _follow(content, dialect, assembly, exchange, self._redact)
         except ProviderError as error:
             error.args = (one_line(self._redact(str(error)), 2000),)
             raise
@@ -70,13 +72,17 @@ def _dialect(route: Route) -> Dialect:
 
 
 async def _follow(
-    response: Response, dialect: Dialect, assembly: Assembly, exchange: Exchange, redact: Callable[[str], str]
+    content: AsyncIterator[bytes],
+    dialect: Dialect,
+    assembly: Assembly,
+    exchange: Exchange,
+    redact: Callable[[str], str],
 ) -> None:
     raw = EventStream(Decoder()) if exchange.wants_raw_events else None
     events, reader = EventStream(dialect.DECODER), dialect.Stream(assembly)
     start, size = b"", 0
     try:
-        async for data in response.body:
+        async for data in content:
             if size < _ERROR_BYTES:
                 start += data
             size += len(data)
@@ -100,8 +106,8 @@ async def _follow(
     finally:
         if updates := assembly.take_updates():
             exchange.updates(updates)
-    with anyio.move_on_after(_DRAIN_SECONDS), suppress(*NETWORK_ERRORS):
-        async for _ in response.body:
+    with anyio.move_on_after(_DRAIN_SECONDS), suppress(ProviderError, *NETWORK_ERRORS):
+        async for _ in content:
             pass
 
 
@@ -116,10 +122,10 @@ def _redacted(value: Any, redact: Callable[[str], str], depth: int = 64) -> Any:
     return redact(value) if isinstance(value, str) else value
 
 
-async def _error_text(response: Response) -> str:
+async def _error_text(content: AsyncIterator[bytes]) -> str:
     text = b""
-    with anyio.move_on_after(10), suppress(*NETWORK_ERRORS):
-        async for data in response.body:
+    with anyio.move_on_after(10), suppress(ProviderError, *NETWORK_ERRORS):
+        async for data in content:
             text += data
             if len(text) > _ERROR_BYTES:
                 break

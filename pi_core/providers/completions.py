@@ -11,6 +11,7 @@ from pi_core.providers.completions_stream import Stream as Stream
 from pi_core.providers.dialect import Json
 from pi_core.providers.history import Step, data_url, read_signature, repaired, user_content
 from pi_core.providers.route import Route
+from pi_core.providers.schemas import object_schema
 
 PATH = "/chat/completions"
 HISTORY_FIELD = "messages"
@@ -31,7 +32,10 @@ def payload(request: ModelRequest, route: Route, max_tokens: int) -> Json:
         body["messages"].append(_marked({"role": role, "content": request.system_prompt}, route))
     if request.tools:
         body["tools"] = [
-            {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": t.parameters}}
+            {
+                "type": "function",
+                "function": {"name": t.name, "description": t.description, "parameters": object_schema(t.parameters)},
+            }
             for t in request.tools
         ]
     if compat.get("supportsUsageInStreaming", True):

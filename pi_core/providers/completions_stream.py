@@ -8,9 +8,8 @@ from msgspec.json import Decoder
 
 from pi_core import jsontext
 from pi_core.messages import TextContent, ThinkingContent, ToolCall
-from pi_core.model import ProviderError
 from pi_core.providers.assembly import Assembly, Part
-from pi_core.providers.body import json_text
+from pi_core.providers.body import argument_text, json_text
 from pi_core.providers.failures import ended_early, failure
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
@@ -18,7 +17,7 @@ REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 
 class _Function(Struct):
     name: str | None = None
-    arguments: str | dict[str, Any] | None = None
+    arguments: str | dict[str, Any] | list[Any] | None = None
 
 
 class _Call(Struct):
@@ -57,6 +56,7 @@ class _Usage(Struct):
 class _Choice(Struct, gc=False):
     delta: _Delta | None = None
     finish_reason: str | None = None
+    native_finish_reason: str | None = None
     usage: _Usage | None = None
     error: Any = None
 
@@ -77,6 +77,7 @@ class Stream:
         self.done = False
         self._assembly = assembly
         self._reason: str | None = None
+        self._native_reason: str | None = None
         self._text: Part[TextContent] | None = None
         self._thinking: Part[ThinkingContent] | None = None
         self._details: list[dict[str, Any]] = []
@@ -107,10 +108,11 @@ class Stream:
                         self._call(call)
                 if delta.reasoning_opaque:
                     self._opaque = delta.reasoning_opaque
+            if choice.error:
+                raise failure(choice.error)
             if choice.finish_reason:
                 self._reason = choice.finish_reason
-                if choice.error:
-                    raise failure(choice.error)
+                self._native_reason = choice.native_finish_reason or self._native_reason
                 if choice.usage is not None:
                     self._count(choice.usage)
 
@@ -120,18 +122,15 @@ class Stream:
             raise ended_early(
                 ' If it never sends a finish_reason, set "supportsFinishReason": false.' if self.done else ""
             )
-        if reason == "content_filter":
-            raise ProviderError("The provider's content filter stopped the reply.")
-        if reason and any(
-            word in reason.lower() for word in ("error", "malformed", "exceeded", "insufficient", "abort")
-        ):
-            raise failure(f"The provider stopped the reply: {reason}")
+        # OpenRouter calls it "stop" when the model behind it fails after thinking.
+        if reason == "stop" and self._native_reason and self._assembly.is_empty():
+            reason = self._native_reason
         if self._details:
             self._thought().block.thinking_signature = json_text(jsontext.portable(_joined(self._details)))
         elif self._opaque:
             block = self._thought().block
             block.thinking_signature = json_text({"field": block.thinking_signature, "reasoning_opaque": self._opaque})
-        self._assembly.finish(cut_short=reason in ("length", "max_tokens", "model_length"))
+        self._assembly.finish(reason or "stop")
 
     def _start_text(self) -> Part[TextContent]:
         self._text = self._assembly.text()
@@ -159,7 +158,7 @@ class Stream:
 
     def _call(self, call: _Call) -> None:
         function = call.function or _Function()
-        arguments = json_text(function.arguments) if isinstance(function.arguments, dict) else function.arguments or ""
+        arguments = argument_text(function.arguments)
         part = self._continued(call, function.name, arguments)
         if part is None:
             part = self._assembly.call(call.id, function.name or "")

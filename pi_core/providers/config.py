@@ -10,30 +10,9 @@ from typing import Annotated, Any, TypedDict
 from msgspec import Meta
 
 from pi_core.files import parse_json, read_json, read_text
+from pi_core.providers.compat import Compat
 
 _Tokens = Annotated[int, Meta(gt=0)]
-
-
-class Compat(TypedDict, total=False):
-    supportsStore: bool
-    supportsDeveloperRole: bool
-    supportsReasoningEffort: bool
-    supportsUsageInStreaming: bool
-    supportsFinishReason: bool
-    supportsMaxOutputTokens: bool
-    supportsCacheControlOnTools: bool
-    supportsMidConvoEffort: bool
-    maxTokensField: str
-    requiresToolResultName: bool
-    requiresNonNullAssistantContent: bool
-    requiresThinkingAsText: bool
-    requiresReasoningContentOnAssistantMessages: bool
-    thinkingFormat: str
-    cacheControlFormat: str
-    promptCacheKeyMode: str
-    openRouterRouting: dict[str, Any]
-    forceAdaptiveThinking: bool
-    allowEmptySignature: bool
 
 
 class Rates(TypedDict, total=False):

@@ -18,6 +18,13 @@ _OVERFLOW = (
 _THROTTLED = r"rate.?limit|too many requests|throttl|per min|deadline"
 _UNPAID = r"insufficient.(quota|balance|credit)|credit balance|out of budget|billing_(error|hard_limit)"
 _PERMANENT = r"invalid_(request|prompt|api_key)|authentication|permission|not_found|content_(policy|filter)"
+# Why a reply ended, in lower case, in the words of all the APIs and of the servers that imitate them.
+_COMPLETE = (
+    "stop end end_turn stop_sequence pause_turn complete completed eos eos_token "
+    "tool_calls tool_call tool_use function_call"
+)
+_AT_LIMIT = "length max_tokens max_output_tokens model_length"
+_FILTERED = r"filter|refusal|sensitive|safety|recitation|blocklist|prohibited|spii|guardrail"
 _ADVICE = {401: "Check the API key.", 404: "Check the model id and the provider's baseUrl."}
 
 
@@ -28,8 +35,10 @@ def failure(error: Any, status: int | None = None, retry_after: str | None = Non
     if status is None and (number := re.search(r"\b[45]\d\d\b", code)):
         status = int(number[0])
     throttled = status == 429 or re.search(_THROTTLED, words)
-    overflow = status == 413 or bool(not throttled and re.search(_OVERFLOW, words))
+    # Groq answers 413 to a request above the tokens that the plan allows in a minute.
+    overflow = not throttled and (status == 413 or bool(re.search(_OVERFLOW, words)))
     passing = not re.search(_PERMANENT, words) if status is None else status in (408, 409, 429) or status >= 500
+    passing = passing or (status == 413 and not overflow)
     advice = _ADVICE.get(status or 0, "")
     if status and 300 <= status < 400:
         advice = "Redirects are not followed: set the provider's baseUrl to the new address."
@@ -39,6 +48,21 @@ def failure(error: Any, status: int | None = None, retry_after: str | None = Non
         retry_after=_seconds(retry_after) if retry_after else None,
         overflow=overflow,
     )
+
+
+def cut_short(reason: str, *, empty: bool) -> bool:
+    """Whether a reply ended at its limit. Raises ProviderError for any reason that is not known to be good."""
+    word = reason.lower()
+    if word in _COMPLETE.split():
+        return False
+    if word in _AT_LIMIT.split() or (word == "model_context_window_exceeded" and not empty):
+        return True
+    if re.search(_FILTERED, word):
+        raise ProviderError(
+            f"The model declined to answer, or the provider's content filter stopped it ({reason}). "
+            "Reword the request, or choose another model."
+        )
+    raise failure(f"The provider stopped the reply: {reason}")
 
 
 def ended_early(advice: str = "") -> ProviderError:

@@ -109,6 +109,12 @@ def read_signature(signature: str | None) -> Any:
         return None
 
 
+def image_sizes(step: Step) -> list[int]:
+    """The length of each of a step's images, in base64."""
+    contents = [getattr(message, "content", "") for message in (step[0], *step[1])]
+    return [len(block.data) for blocks in contents if type(blocks) is list for block in blocks if block.type == "image"]
+
+
 def data_url(image: ImageContent) -> str:
     return f"data:{image.mime_type};base64,{image.data}"
 

@@ -7,13 +7,14 @@ from msgspec import Struct
 from msgspec.json import Decoder
 
 from pi_core.messages import AssistantContent, Content, text_of
-from pi_core.model import ModelRequest, ProviderError
+from pi_core.model import ModelRequest
 from pi_core.providers.assembly import Assembly, Part
-from pi_core.providers.body import json_text
+from pi_core.providers.body import argument_text, json_text
 from pi_core.providers.dialect import Json
 from pi_core.providers.failures import ended_early, failure
 from pi_core.providers.history import Step, data_url, read_signature, repaired, user_content
 from pi_core.providers.route import Route
+from pi_core.providers.schemas import object_schema
 
 PATH = "/responses"
 HISTORY_FIELD = "input"
@@ -37,7 +38,7 @@ def payload(request: ModelRequest, route: Route, max_tokens: int) -> Json:
                 "type": "function",
                 "name": t.name,
                 "description": t.description,
-                "parameters": t.parameters,
+                "parameters": object_schema(t.parameters),
                 "strict": False,
             }
             for t in request.tools
@@ -121,6 +122,7 @@ class _Usage(Struct):
 class _Response(Struct):
     id: str | None = None
     model: str | None = None
+    status: str | None = None
     usage: _Usage | None = None
     error: Any = None
     incomplete_details: Json | None = None
@@ -129,7 +131,7 @@ class _Response(Struct):
 class _Event(Struct, gc=False):
     type: str | None = None
     output_index: int | None = None
-    delta: Any = None
+    delta: str | Json | list[Any] | None = None
     item: Json | None = None
     response: _Response | None = None
     error: Any = None
@@ -149,6 +151,7 @@ class Stream:
         self.done = False
         self._assembly = assembly
         self._response: _Response | None = None
+        self._status = ""
         self._parts: dict[int | None, Part[AssistantContent]] = {}
 
     def read(self, events: list[_Event]) -> None:
@@ -166,18 +169,16 @@ class Stream:
                 if part := self._parts.pop(event.output_index, None) or self._start(event.item):
                     self._end(part, event.item)
             elif kind in ("response.completed", "response.incomplete", "response.failed"):
-                self._conclude(event.response or _Response(), failed=kind == "response.failed")
+                self._conclude(event.response or _Response(), kind.removeprefix("response."))
             elif kind == "error" or event.error:
                 raise failure(event.error or {"message": event.message, "code": event.code})
 
     def finish(self) -> None:
         if self._response is None:
             raise ended_early()
-        reason = (self._response.incomplete_details or {}).get("reason")
-        self._assembly.reply.raw_stop_reason = "completed" if reason is None else f"incomplete.{reason}"
-        if reason == "content_filter":
-            raise ProviderError("The provider's content filter stopped the reply.")
-        self._assembly.finish(cut_short=reason is not None)
+        status, reason = self._status, (self._response.incomplete_details or {}).get("reason")
+        self._assembly.reply.raw_stop_reason = f"incomplete.{reason}" if reason else status
+        self._assembly.finish(str(reason or status))
 
     def _start(self, item: Json) -> Part[AssistantContent] | None:
         match item:
@@ -195,7 +196,7 @@ class Stream:
         """The finished item has the last word, as some servers send no deltas."""
         block = part.block
         if block.type == "toolCall":
-            whole = str(item.get("arguments") or "")
+            whole = argument_text(item.get("arguments"))
         elif block.type == "thinking":
             whole = "\n\n".join(_texts(item.get("summary")) or _texts(item.get("content")))
             block.thinking_signature = json_text(item)
@@ -209,18 +210,21 @@ class Stream:
             part.pieces = [whole]
         self._assembly.end(part)
 
-    def _conclude(self, response: _Response, failed: bool) -> None:
+    def _conclude(self, response: _Response, status: str) -> None:
+        # Some servers leave the status as it was at the start.
+        self._status = response.status if response.status in ("failed", "cancelled", "incomplete") else status
         self._assembly.identify(response.id, response.model)
         if usage := response.usage:
             given, made = usage.input_tokens_details or _Details(), usage.output_tokens_details or _Details()
             read, written = given.cached_tokens or 0, given.cache_write_tokens or 0
             fresh = (usage.input_tokens or 0) - read - written
             self._assembly.count(fresh, usage.output_tokens or 0, read, written, made.reasoning_tokens or 0)
-        if failed or response.error:
+        if self._status == "failed" or response.error:
             raise failure(response.error or "The response failed.")
         self.done, self._response = True, response
 
 
 def _texts(parts: Any) -> list[str]:
     listed = parts if isinstance(parts, list) else []
-    return [str(part.get("text") or part.get("refusal") or "") for part in listed if isinstance(part, dict)]
+    texts = [part.get("refusal") or part.get("text") for part in listed if isinstance(part, dict)]
+    return [text if isinstance(text, str) else json_text(text) for text in texts if text is not None]

@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from pi_core.messages import Cost, Usage
 from pi_core.model import Model, Prices, ThinkingLevel
-from pi_core.providers.catalog import detected_compat
-from pi_core.providers.config import Compat, ModelConfig, Rates
+from pi_core.providers.compat import Compat, detected_compat
+from pi_core.providers.config import ModelConfig, Rates
 from pi_core.text import one_line
 
 

@@ -1,11 +1,14 @@
 """Server-sent events: bytes in, decoded events out. Lines end only at CR and LF, never at U+2028 and its kin."""
 
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from msgspec.json import Decoder
 
-from pi_core import jsontext
 from pi_core.model import ProviderError
+
+if TYPE_CHECKING:
+    from pi_core.providers.lenient import LenientDecoder
 
 MAX_EVENT_BYTES = 64 * 2**20
 
@@ -64,10 +67,16 @@ class EventStream:
                 break
             if data.startswith(b"{"):
                 try:
-                    events.append(jsontext.decode(self._decoder, data.decode(errors="replace")))
-                except ValueError as error:
+                    events.append(self._lenient.decode(data))
+                except (ValueError, RecursionError) as error:
                     raise ProviderError(f"The server sent a garbled event: {error}", retryable=True) from None
         return events
+
+    @cached_property
+    def _lenient(self) -> "LenientDecoder":
+        from pi_core.providers.lenient import LenientDecoder
+
+        return LenientDecoder(self._decoder.type)
 
 
 def _data(events: bytes) -> bytes:

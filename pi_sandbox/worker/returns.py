@@ -85,6 +85,7 @@ if TYPE_CHECKING:
         name: Required[str]
         arguments: Required[Mapping[str, Any]]
         thought_signature: str | None
+        arguments_error: str | None
 
     class AssistantMessageDict(TypedDict, total=False):
         role: Required[Literal["assistant"]]

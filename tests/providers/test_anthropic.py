@@ -105,6 +105,6 @@ async def test_failures_inside_the_stream(connect):
         assert not line.reply.tool_calls
 
 
-async def test_a_call_cut_by_the_output_limit_is_dropped(connect):
+async def test_a_call_cut_by_the_output_limit_has_no_arguments(connect):
     reply = await connect(stream(*tool_use(0, '{"path": "a'), reason="max_tokens"), api=API).ask()
-    assert (reply.content, reply.stop_reason) == ([], "length")
+    assert (reply.tool_calls[0].arguments, reply.stop_reason) == ({}, "length")

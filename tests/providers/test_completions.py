@@ -122,13 +122,11 @@ async def test_arguments_always_encode(connect):
     [
         [delta(content="so"), call('{"command": "rm -rf a"}', "bash")],
         [delta(content="so"), call("", "bash"), "[DONE]"],
-        [delta(content="so"), call('{"command": "rm', "bash"), *STOP],
-        [delta(content="so"), call("[1]", "bash"), *STOP],
         [delta(content="so"), call("{}", "bash"), {"error": {"message": "upstream fell over"}}, "[DONE]"],
         [delta(content="so"), call("{}", "bash"), delta("error"), "[DONE]"],
         [delta(content="so"), '{"choices": [', *STOP],
     ],
-    ids=["just ends", "no finish", "half arguments", "not an object", "error event", "error finish", "garbled"],
+    ids=["just ends", "no finish", "error event", "error finish", "garbled"],
 )
 async def test_a_broken_stream_is_retried_and_yields_no_call(connect, reply):
     line = connect(reply)
@@ -144,11 +142,6 @@ async def test_a_server_can_be_declared_to_send_no_finish_reason(connect):
 async def test_an_error_as_the_body_of_a_200(connect):
     error = await connect({"raw": json.dumps({"error": {"message": "overloaded"}})}).fail()
     assert (str(error), error.retryable) == ("overloaded", True)
-
-
-async def test_a_call_cut_by_the_output_limit_is_dropped(connect):
-    reply = await connect([delta(content="so"), call('{"command": "rm', "bash"), delta("length")]).ask()
-    assert (reply.content, reply.stop_reason) == ([TextContent("so")], "length")
 
 
 async def test_cancelling_keeps_the_text_and_the_next_request_works(connect, recorder):
@@ -247,6 +240,7 @@ async def test_retry_after_a_future_date(connect):
         (500, "the request exceeds the available context size", "overflow"),
         (400, "Please reduce the length of the messages or completion", "overflow"),
         (413, "", "overflow"),
+        (413, "Request too large for model on tokens per minute (TPM): Limit 6000, Requested 9000", "retry"),
         (429, "Too many tokens, please wait", "retry"),
         (500, "context deadline exceeded", "retry"),
         (529, "Overloaded", "retry"),

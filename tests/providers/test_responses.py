@@ -94,4 +94,4 @@ async def test_endings(connect):
         assert (await line.fail()).retryable
         assert not line.reply.tool_calls
     reply = await line.ask()
-    assert (reply.content, reply.stop_reason) == ([], "length")
+    assert (reply.tool_calls[0].arguments, reply.stop_reason) == ({}, "length")

@@ -38,8 +38,8 @@ def test_events_survive_any_split_and_line_end(texts, newline, indent, cuts):
 
 
 def test_keep_alive_words_and_lone_surrogates():
-    assert decode(b'data: ping\n\ndata:\n\ndata: {"a": "\\ud83d"}\n\ndata: {"b": 1}') == (
-        [{"a": "\ufffd"}, {"b": 1}],
+    assert decode(b'data: ping\n\ndata:\n\ndata: {"a": "\\ud83d."}\n\ndata: {"b": 1}') == (
+        [{"a": "\ufffd."}, {"b": 1}],
         False,
     )
 
