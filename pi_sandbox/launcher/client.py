@@ -5,7 +5,8 @@ import os
 import signal
 import socket
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from enum import Enum
 from itertools import count
 
 from msgspec import msgpack
@@ -19,9 +20,42 @@ from pi_sandbox.wire.unnamed import unnamed_file
 _ending: set[int] = set()
 
 
+class Stream(Enum):
+    """What a child gets as one of its descriptors."""
+
+    NULL = "/dev/null"
+    IN = "a pipe that the host writes"
+    OUT = "a pipe that the host reads"
+
+
 class Zygote:
     def __init__(self, process: ZygoteProcess | None = None) -> None:
         self._link = _Link(process) if process else None
+
+    def start(self, job: Job, *streams: Stream | int) -> tuple["Child", list[int]]:
+        """Ask for a child whose descriptors 0, 1, 2... are `streams`, without waiting. Raises OSError.
+
+        Also gives the host's end of each pipe, in order and non-blocking. The caller closes those, and any
+        descriptor that it passed.
+        """
+        theirs: list[int] = []
+        ours: list[int] = []
+        with ExitStack() as always, ExitStack() as on_failure:
+            for stream in streams:
+                if stream is Stream.NULL:
+                    always.callback(os.close, their_end := os.open(os.devnull, os.O_RDWR))
+                elif isinstance(stream, Stream):
+                    their_end, our_end = os.pipe()[:: 1 if stream is Stream.IN else -1]
+                    always.callback(os.close, their_end)
+                    on_failure.callback(os.close, our_end)
+                    os.set_blocking(our_end, False)
+                    ours.append(our_end)
+                else:
+                    their_end = stream
+                theirs.append(their_end)
+            child = self.spawn(job, theirs)
+            on_failure.pop_all()
+        return child, ours
 
     def spawn(self, job: Job, fds: Sequence[int]) -> "Child":
         """Ask for a child whose descriptors 0, 1, 2... are `fds`, without waiting. The caller closes its copies."""
