@@ -4,7 +4,6 @@ import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
-from typing import get_args
 
 import anyio
 import sniffio
@@ -13,13 +12,12 @@ from msgspec.structs import replace
 
 from pi_core.agent.agent import Agent
 from pi_core.agent.toolset import ToolChoice
-from pi_core.model import Model, ThinkingLevel
+from pi_core.model import ThinkingLevel
+from pi_core.providers.choice import Asked, choose_model
 from pi_core.providers.models import Models
 from pi_core.resources.loader import ResourceOptions
-from pi_core.sessions.session import Session
 from pi_core.sessions.store import choose_session, sessions_folder
 from pi_core.settings import Settings, load_settings
-from pi_core.text import one_line
 from pi_core.ui import Ui
 from pi_sandbox.host.services import Services
 from pi_sandbox.host.supervisor import Supervisor
@@ -97,7 +95,8 @@ async def assemble(
             latest=chosen.latest,
         )
         stack.callback(session.close)
-        model, level = _choose_model(config, settings, models, session, ui)
+        asked = Asked(config.model, config.provider, config.models, config.thinking)
+        model, level = choose_model(models, asked, settings, session, ui)
         scratch = places.state / "tmp" / f"{os.getpid()}-{os.urandom(4).hex()}"
         stack.callback(_remove_scratch, scratch)
         toolbox = Toolbox(
@@ -194,27 +193,6 @@ def _sessions_folder(config: Config, named: list[str]) -> Path | None:
         return None
     places = config.places
     return places.project / os.path.expanduser(named[0]) if named else sessions_folder(places.agent_dir, places.project)
-
-
-def _choose_model(
-    config: Config, settings: Settings, models: Models, session: Session, ui: Ui
-) -> tuple[Model | None, ThinkingLevel]:
-    """The command line's choice, else the session's, else the settings'."""
-    model, level = None, None
-    if config.model or config.provider:
-        model, level = models.resolve(config.model, config.provider)
-    elif session.model and not (model := models.find(*session.model)):
-        ui.notify(None, f"The session's model {one_line('/'.join(session.model))} is not available.", "warning")
-    for pattern in config.models or settings.enabled_models:
-        if not models.favour(pattern):
-            ui.notify(None, f'No model with a key matches "{one_line(pattern)}". See --list-models.', "warning")
-    if not model:
-        model = models.default(settings.default_provider, settings.default_model)
-        if models.favourites:
-            usual = model if settings.default_model else None
-            model, level = next((pair for pair in models.favourites if pair[0] == usual), models.favourites[0])
-    stored = next((known for known in get_args(ThinkingLevel) if known == session.thinking_level), None)
-    return model, config.thinking or level or stored or settings.default_thinking_level or "medium"
 
 
 def _remove_scratch(scratch: Path) -> None:
