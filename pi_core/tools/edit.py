@@ -6,26 +6,36 @@ import unicodedata
 from itertools import pairwise
 
 from pi_core.tool import ToolError, ToolResult, text_result
+from pi_core.tools import lookalikes
 from pi_core.tools.diff import Change, describe
 from pi_core.tools.disk import open_file, save
+from pi_core.tools.encoding import require_same_encoding
 from pi_core.tools.inputs import EditInput, WriteInput
 
 MAX_EDIT_BYTES = 128 * 1024 * 1024
-# Characters that a model types in place of one another.
-_LOOKALIKES = (
-    "'\u2018\u2019\u201a\u201b",
-    '"\u201c\u201d\u201e\u201f',
-    "-\u2010\u2011\u2012\u2013\u2014\u2015\u2212",
-    " \u00a0\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u202f\u205f\u3000",
-    # Bytes that are not UTF-8, which read shows as the replacement character.
-    "\ufffd" + "".join(map(chr, range(0xDC80, 0xDD00))),
-)
+# How much of a file `write` looks at before replacing it.
+_CHECKED_BYTES = 4 * 1024 * 1024
+# The last are bytes that are not UTF-8, which read shows as the replacement character.
+_LOOKALIKES = (*lookalikes.GROUPS, "\ufffd" + "".join(map(chr, range(0xDC80, 0xDD00))))
 _LINE_END = r"(?:\r\n|(?<!\r)\n|\r(?!\n))"
 
 
 def write(arguments: WriteInput) -> ToolResult:
-    save(arguments["path"], arguments["content"].encode())
-    return text_result(f"Successfully wrote to {arguments['path']}")
+    path, content = arguments["path"], arguments["content"]
+    try:
+        file = open_file(path)
+    except FileNotFoundError:
+        if twin := lookalikes.suggestion(path):
+            raise ToolError(f"Nothing was written. {twin} Use that, or make the second name with bash.") from None
+    else:
+        with file:
+            old = file.read(_CHECKED_BYTES)
+        try:
+            require_same_encoding(path, old, content, whole=len(old) < _CHECKED_BYTES)
+        except ToolError as error:
+            raise ToolError(f"{error} To replace it with UTF-8 text, remove it first.") from None
+    save(path, content.encode())
+    return text_result(f"Successfully wrote to {path}")
 
 
 def edit(arguments: EditInput) -> ToolResult:
@@ -33,7 +43,9 @@ def edit(arguments: EditInput) -> ToolResult:
     with open_file(path) as file:
         if os.fstat(file.fileno()).st_size > MAX_EDIT_BYTES:
             raise ToolError(f"{path} is over {MAX_EDIT_BYTES >> 20}MB, too large for edit. Use sed through bash.")
-        old = file.read().decode(errors="surrogateescape")
+        data = file.read()
+    require_same_encoding(path, data, "".join(replacement["newText"] for replacement in edits))
+    old = data.decode(errors="surrogateescape")
     found = []
     for index, replacement in enumerate(edits):
         start, end = _locate(old, _unix(replacement["oldText"]), f"edits[{index}].oldText", path)

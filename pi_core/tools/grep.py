@@ -1,179 +1,121 @@
-"""The grep tool. A pattern can take for ever, so callers run this where it can be killed."""
+"""The grep tool. ripgrep first lists the files that match, on every core, then shows their lines in order."""
 
 import os
 import re
-from collections import deque
 from collections.abc import Iterator
-from io import BufferedReader
-from itertools import compress, count
+from contextlib import closing
 from typing import Any
 
 from pi_core.tool import ToolError, ToolResult
 from pi_core.tools.disk import open_file
+from pi_core.tools.encoding import UTF16_MARKS, require_text
 from pi_core.tools.inputs import GrepInput
-from pi_core.tools.tree import glob_matcher, unreadable_note, walk
+from pi_core.tools.ripgrep import Ripgrep
 from pi_core.tools.truncation import MAX_BYTES, MAX_LINES, limit_note, listing
 
 DEFAULT_LIMIT = 100
 MAX_LINE_LENGTH = 500
-_BLOCK = 256 * 1024
-# A longer line is searched in pieces of this size.
-_MAX_PIECE = 16 * 1024 * 1024
-_POSIX_CLASSES = {
-    "alnum": "a-zA-Z0-9",
-    "alpha": "a-zA-Z",
-    "blank": r" \t",
-    "digit": "0-9",
-    "lower": "a-z",
-    "punct": r"!-/:-@\[-`{-~",
-    "space": r"\s",
-    "upper": "A-Z",
-    "word": r"\w",
-    "xdigit": "0-9a-fA-F",
-}
-# What can see or cross a line end, and so would act differently on a whole block.
-_SEES_LINE_ENDS = r"\[\^|\\[sWDAZzntx0uUN]|\(\?[^:iP]|\(\?i[^):]|[\x00-\n]"
+_LINE_OPTIONS = (
+    "--threads=1",
+    "--text",
+    "--with-filename",
+    "--line-number",
+    "--no-context-separator",
+    # In bytes, of which a character has up to four.
+    f"--max-columns={4 * (MAX_LINE_LENGTH + 1)}",
+    "--max-columns-preview",
+)
+_ROW = re.compile(rb"([^\0]+)\0(\d+)([:-])(.*?)\r?\n", re.DOTALL)
+# A glob for file names that every version of ripgrep reads as we do.
+_PLAIN_NAME = re.compile(r"(?:[\w.-]|\*(?!\*)|\{[\w.]+(?:,[\w.]+)+\})+")
 
 
 def grep(arguments: GrepInput) -> ToolResult:
-    search = _Search(arguments)
-    root = arguments.get("path", ".")
-    unreadable: list[str] = []
-    if os.path.isdir(root):
-        glob = arguments.get("glob", "")
-        matches = glob_matcher(glob.removeprefix("!"))
-        wanted = _outside(matches) if glob.startswith("!") else matches
-        for name, entry in walk(root, wanted, unreadable):
-            try:
-                if entry.is_file(follow_symlinks=False):
-                    search.file(entry.path, name)
-            except (OSError, ToolError):
-                unreadable.append(name)
-            if search.more or search.size > MAX_BYTES:
-                break
-    elif not search.file(root, os.path.basename(root)):
-        raise ToolError(f"{root} is a binary or UTF-16 file. Search it through bash.")
-    notes: dict[str, tuple[Any, str]] = {}
-    if search.more:
-        notes["matchLimitReached"] = limit_note(search.limit, "matches")
-    if search.cut:
-        notes["linesTruncated"] = True, f"Some lines truncated to {MAX_LINE_LENGTH} chars. Use read to see them whole"
-    return listing(search.rows, "No matches found", notes | unreadable_note(unreadable))
-
-
-def _outside(matches: Any) -> Any:
-    """Wants a path when neither it nor a folder above it matches."""
-
-    def wanted(path: str) -> bool:
-        while path and not matches(path):
-            path = os.path.dirname(path)
-        return not path
-
-    return wanted
-
-
-def _compile(arguments: GrepInput) -> re.Pattern[str]:
-    pattern = arguments["pattern"]
-    if "\n" in pattern:
-        raise ToolError("A pattern is matched within one line, so it cannot hold a line break.")
-    if arguments.get("literal"):
-        pattern = re.escape(pattern)
-    else:
-        pattern = re.sub(r"\[:(\w+):\]", lambda match: _POSIX_CLASSES.get(match[1], match[0]), pattern)
+    root, pattern = arguments.get("path", "."), arguments["pattern"]
+    if "\n" in pattern or "\0" in pattern:
+        raise ToolError("A pattern is matched within one line of text, so it cannot hold a line break or NUL.")
+    search = ["--crlf", "--regexp", pattern]
+    search += ["--ignore-case"] if arguments.get("ignoreCase") else []
+    search += ["--fixed-strings"] if arguments.get("literal") else []
+    limit = max(arguments.get("limit", DEFAULT_LIMIT), 1)
+    context = min(arguments.get("context", 0), MAX_LINES * 10)
+    is_folder = os.path.isdir(root)
+    ripgrep = Ripgrep(root if is_folder else os.path.dirname(root) or ".")
     try:
-        return re.compile(pattern, re.MULTILINE | (re.IGNORECASE if arguments.get("ignoreCase") else 0))
-    except (re.error, RecursionError, OverflowError) as error:
-        raise ToolError(f"Invalid pattern: {error}. Correct it, or set literal to search for plain text.") from None
+        files = _matching_files(ripgrep, search, arguments.get("glob", ""), limit) if is_folder else [_one_file(root)]
+        rows, notes = _rows(ripgrep, search, files, limit, context) if files else ([], {})
+    except ToolError as error:
+        if "regex parse error" in str(error):
+            raise ToolError(f"{error}\nCorrect the pattern, or set literal to search for plain text.") from None
+        raise
+    return listing(rows, "No matches found", notes | ripgrep.notes())
 
 
-def _required_text(regex: re.Pattern[str]) -> str:
-    """ASCII text that every match holds, or "". Most files lack it, and looking for it is far cheaper."""
-    # Escapes with arguments, alternatives and flags would each need a real parser.
-    if re.search(r"\\[xuUN0-9]|\||\(\?|\[\^?\]", regex.pattern):
-        return ""
-    runs, depth = [""], 0
-    for token in re.findall(r"\\.|\[(?:\\.|[^\]\\])*\]|\{[\d,]*\}|.", regex.pattern):
-        depth += (token == "(") - (token == ")")
-        literal = token[1] if token[0] == "\\" and not token[1].isalnum() else token
-        if not depth and len(literal) == 1 and literal.isascii() and token not in ".^$*+?()":
-            runs[-1] += literal
-        else:
-            if token[0] in "*?{":
-                runs[-1] = runs[-1][:-1]
-            runs.append("")
-    return max(runs, key=len)
+def _one_file(path: str) -> str:
+    with open_file(path) as file:
+        # ripgrep decodes UTF-16 itself.
+        if not (start := file.peek()).startswith(UTF16_MARKS):
+            require_text(path, start)
+    return os.path.basename(path)
 
 
-class _Search:
-    def __init__(self, arguments: GrepInput) -> None:
-        self.regex = _compile(arguments)
-        self.limit = max(arguments.get("limit", DEFAULT_LIMIT), 1)
-        self.context = min(arguments.get("context", 0), MAX_LINES * 10)
-        self.rows: list[str] = []
-        self.size = self.matches = 0
-        self.more = self.cut = False
-        self._folded = bool(self.regex.flags & re.IGNORECASE)
-        required = _required_text(self.regex).encode()
-        self._required = required.lower() if self._folded else required
-        self._by_block = not re.search(_SEES_LINE_ENDS, self.regex.pattern)
+def _matching_files(ripgrep: Ripgrep, search: list[str], glob: str, limit: int) -> list[str]:
+    """Stops once there are more than can be shown."""
+    options, wanted = ["--files-with-matches", *search], None
+    if glob.startswith("!"):
+        options.append(f"--glob=!{glob[1:].removeprefix('./')}")
+    elif glob:
+        from pi_core.tools.globs import glob_matcher
 
-    def file(self, path: str, name: str) -> bool:
-        """False for a binary file."""
-        with open_file(path) as file:
-            block = file.read(_BLOCK)
-            if b"\0" in block:
-                return False
-            if len(block) < _BLOCK and not self._may_match(block):
-                return True
-            self._scan(_blocks(file, block.removeprefix(b"\xef\xbb\xbf")), name)
-        return True
+        wanted = glob_matcher(glob)
+        if _PLAIN_NAME.fullmatch(name := glob.rpartition("/")[2]):
+            options += f"--type-add=wanted:{name}", "--type=wanted"
+    files, size = [], 0
+    with closing(ripgrep.paths(*options)) as paths:
+        for path in filter(wanted, paths):
+            files.append(path)
+            size += len(path)
+            if len(files) > limit or size > MAX_BYTES:
+                break
+    return sorted(files)
 
-    def _may_match(self, block: bytes) -> bool:
-        if not self._folded:
-            return self._required in block
-        # A few letters outside ASCII, such as the Kelvin sign, match letters within it.
-        return self._required in block.lower() or not block.isascii()
 
-    def _scan(self, blocks: Iterator[bytes], name: str) -> None:
-        first, shown, owed = 1, 0, 0
-        earlier: deque[str] = deque(maxlen=self.context)
-        for block in blocks:
-            text = block.decode(errors="replace")
-            text = (text.replace("\r\n", "\n") if "\r" in text else text).removesuffix("\n")
-            possible = self._may_match(block) and (not self._by_block or self.regex.search(text))
-            if possible or self.context:
-                lines = text.split("\n")
-                hits = compress(count(first), map(self.regex.search, lines)) if possible else iter(())
-                known, base = [*earlier, *lines], first - len(earlier)
-                for hit in hits:
-                    if self.matches == self.limit:
-                        self.more = True
-                    if self.more or self.size > MAX_BYTES:
+def _rows(
+    ripgrep: Ripgrep, search: list[str], files: list[str], limit: int, context: int
+) -> tuple[list[str], dict[str, tuple[Any, str]]]:
+    rows: list[str] = []
+    notes: dict[str, tuple[Any, str]] = {}
+    matches = size = 0
+    last_name, last_number = "", 0
+    # With "./", a file named "-" is not taken for standard input.
+    with ripgrep.run(*search, *_LINE_OPTIONS, f"--context={context}", *(f"./{file}" for file in files)) as output:
+        for name, number, mark, text in _parse(output):
+            if matches == limit:
+                if mark == ":":
+                    notes["matchLimitReached"], mark = limit_note(limit, "matches"), "-"
+                # Only the last match's context is still to be shown.
+                if name != last_name or number > last_number + context:
+                    if "matchLimitReached" in notes:
                         break
-                    for number in range(shown + 1, min(owed + 1, hit)):
-                        self._add(name, "-", number, known[number - base])
-                    for number in range(max(max(shown, owed) + 1, hit - self.context, base), hit):
-                        self._add(name, "-", number, known[number - base])
-                    if hit > shown:
-                        self._add(name, ":", hit, known[hit - base])
-                        self.matches += 1
-                        shown, owed = hit, hit + self.context
-                for number in range(shown + 1, min(owed + 1, first + len(lines))):
-                    self._add(name, "-", number, known[number - base])
-                    shown = number
-                earlier.extend(lines if block.endswith(b"\n") else lines[:-1])
-            if (self.more and shown >= owed) or self.size > MAX_BYTES:
-                return
-            first += block.count(b"\n")
-
-    def _add(self, name: str, mark: str, number: int, line: str) -> None:
-        if len(line) > MAX_LINE_LENGTH:
-            line, self.cut = f"{line[:MAX_LINE_LENGTH]}... [truncated]", True
-        self.rows.append(f"{name}{mark}{number}{mark} {line}")
-        self.size += len(self.rows[-1]) + (self.size > 0)
+                    continue
+            elif mark == ":":
+                matches, last_name, last_number = matches + 1, name, number
+            if len(text) > MAX_LINE_LENGTH:
+                text = f"{text[:MAX_LINE_LENGTH]}... [truncated]"
+                note = f"Some lines truncated to {MAX_LINE_LENGTH} chars. Use read to see them whole"
+                notes["linesTruncated"] = True, note
+            rows.append(f"{name}{mark}{number}{mark} {text}")
+            if (size := size + len(rows[-1])) > MAX_BYTES:
+                break
+    return rows, notes
 
 
-def _blocks(file: BufferedReader, block: bytes) -> Iterator[bytes]:
-    while block:
-        yield block + file.readline(_MAX_PIECE)
-        block = file.read(_BLOCK)
+def _parse(lines: Iterator[bytes]) -> Iterator[tuple[str, int, str, str]]:
+    """The file, line number, mark (":" for a match, "-" for context) and text of each row."""
+    row = b""
+    for line in lines:
+        # A file's name can hold a line break.
+        if match := _ROW.fullmatch(row := row + line):
+            name, number, mark, text = (part.decode(errors="replace") for part in match.groups())
+            yield name.removeprefix("./"), int(number), mark, text
+            row = b""

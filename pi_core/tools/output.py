@@ -1,12 +1,46 @@
 """A command's output: its end in memory, and the whole in a temp file once the end is not all of it."""
 
 import os
+import time
+from contextlib import suppress
 
 from pi_core.tool import ToolResult, text_result
 from pi_core.tools.truncation import MAX_BYTES, MAX_LINES, Truncation, format_size, tail
 
 # Keeps an endless printer from filling the disk.
 MAX_SAVED_BYTES = 256 * 1024 * 1024
+_PREFIX = "pi-sandbox-output-"
+_ABANDONED_SECONDS = 24 * 3600
+# This process's finished files with their sizes, oldest first.
+_kept: dict[str, int] = {}
+
+
+def adopt_saved(details: object) -> None:
+    """Lets `remove_saved` cover the file that a result from another process names, if it is named like ours."""
+    path = details.get("fullOutputPath") if isinstance(details, dict) else None
+    if isinstance(path, str) and "\0" not in path and os.path.basename(path).startswith(_PREFIX):
+        _kept.setdefault(path, 0)
+
+
+def remove_saved(room: int = 0) -> None:
+    """Removes the oldest files until the rest fit in `room` bytes. By default, all of them."""
+    total = sum(_kept.values())
+    for path in list(_kept):
+        if room and total <= room:
+            return
+        total -= _kept.pop(path)
+        with suppress(OSError):
+            os.unlink(path)
+
+
+def _remove_abandoned(folder: str) -> None:
+    """What a killed agent left behind."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in (entry for entry in entries if entry.name.startswith(_PREFIX)):
+            with suppress(OSError):
+                status = entry.stat(follow_symlinks=False)
+                if status.st_uid == os.getuid() and status.st_mtime < time.time() - _ABANDONED_SECONDS:
+                    os.unlink(entry)
 
 
 class Output:
@@ -27,9 +61,11 @@ class Output:
             self._end = self._end[-MAX_BYTES - 2 :]
 
     def close(self) -> None:
-        if self._fd is not None:
+        if self._fd is not None and self.path:
             os.close(self._fd)
             self._fd = None
+            remove_saved(room=max(MAX_SAVED_BYTES - self._saved, 1))
+            _kept[self.path] = self._saved
 
     def shown(self) -> Truncation:
         return tail(self._end, self._lines(), self._size)
@@ -65,7 +101,9 @@ class Output:
             if self._fd is None:
                 import tempfile
 
-                self._fd, self.path = tempfile.mkstemp(".log", "pi-bash-")
+                if not _kept:
+                    _remove_abandoned(tempfile.gettempdir())
+                self._fd, self.path = tempfile.mkstemp(".log", _PREFIX)
             self._saved += os.write(self._fd, data)
         except OSError as error:
             self._problem = error.strerror or str(error)

@@ -1,9 +1,11 @@
 """The read tool. Memory stays flat whatever the size of the file or of a line."""
 
+import shlex
 from io import BufferedReader
 
 from pi_core.tool import ToolError, ToolResult, text_result
 from pi_core.tools.disk import open_file
+from pi_core.tools.encoding import SNIFF_BYTES, require_legible, require_text
 from pi_core.tools.inputs import ReadInput
 from pi_core.tools.truncation import MAX_BYTES, format_size, head
 
@@ -13,10 +15,12 @@ _CHUNK = 64 * 1024
 def read(arguments: ReadInput) -> ToolResult:
     path = arguments["path"]
     with open_file(path) as file:
-        if mime_type := image_type(file.peek(16)[:16]):
+        start = file.peek(SNIFF_BYTES)
+        if mime_type := image_type(start[:16]):
             from pi_core.tools.images import read_image
 
             return read_image(file, path, mime_type)
+        require_text(path, start)
         return _read_text(file, path, max(arguments.get("offset", 1), 1), arguments.get("limit"))
 
 
@@ -60,10 +64,9 @@ def _read_text(file: BufferedReader, path: str, first: int, limit: int | None) -
     lines = line_ends - limited + (file.read(1) != b"\n") if size else 0
     file.seek(start)
     shown = head(file.read(min(size, MAX_BYTES + 1)), lines, size)
+    require_legible(path, shown.content)
 
     if shown.first_line_exceeds_limit:
-        import shlex
-
         file.seek(start)
         length = -_skip(file, 1) + file.tell() - start
         note = f"Line {first} is {format_size(length)}, exceeds {format_size(MAX_BYTES)} limit"

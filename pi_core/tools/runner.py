@@ -1,7 +1,7 @@
 """Runs the file tools side by side in a process that has one thread.
 
 Quick work is done in place. Work that can take long goes to a forked child, since only a process can be
-stopped in the middle of a regular expression.
+stopped in the middle of a library call.
 """
 
 import asyncio
@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from pi_core.tool import ToolError, ToolResult
+from pi_core.tools.shell import kill_group
 
 TIME_LIMIT_SECONDS = 120
 _QUICK_BYTES = 256 * 1024
@@ -55,7 +56,13 @@ def _call(tool: _Tool, arguments: dict[str, Any]) -> ToolResult:
     try:
         return tool(arguments)
     except OSError as error:
-        raise ToolError(f"{arguments.get('path', '.')}: {error.strerror or error}") from None
+        path = arguments.get("path", ".")
+        message = f"{path}: {error.strerror or error}"
+        if isinstance(error, FileNotFoundError):
+            from pi_core.tools.lookalikes import suggestion
+
+            message += f". {twin}" if (twin := suggestion(path)) else ""
+        raise ToolError(message) from None
 
 
 async def _call_in_child(tool: _Tool, arguments: dict[str, Any]) -> ToolResult:
@@ -83,12 +90,13 @@ async def _call_in_child(tool: _Tool, arguments: dict[str, Any]) -> ToolResult:
             with suppress(ProcessLookupError):
                 os.kill(child, signal.SIGALRM)
             await ended.wait()
+        if not answer:
+            # The child was stopped, and its ripgrep was not.
+            kill_group(child)
     try:
         result = msgspec.msgpack.decode(answer, type=ToolResult | str)
     except msgspec.DecodeError:
-        raise ToolError(
-            f"This was stopped after {TIME_LIMIT_SECONDS} seconds, or killed. Ask for less, or use a simpler pattern."
-        ) from None
+        raise ToolError(f"This was stopped after {TIME_LIMIT_SECONDS} seconds, or killed. Ask for less.") from None
     if isinstance(result, str):
         raise ToolError(result)
     return result
@@ -97,6 +105,7 @@ async def _call_in_child(tool: _Tool, arguments: dict[str, Any]) -> ToolResult:
 def _be_child(tool: _Tool, arguments: dict[str, Any], writer: int) -> NoReturn:
     try:
         signal.set_wakeup_fd(-1)
+        os.setpgid(0, 0)
         os.closerange(3, writer)
         # The alarm ends us, at the limit or when sent early, but not in the middle of saving a file.
         signal.alarm(TIME_LIMIT_SECONDS)

@@ -19,15 +19,37 @@ from pi_core.text import plain
 from pi_core.tool import BashResult, Progress, ToolError, ToolResult
 from pi_core.tools.inputs import BashInput
 from pi_core.tools.output import Output
+from pi_core.tools.timeouts import timeouts
 
 if TYPE_CHECKING:
     from pi_core.abort import Signal
 
-# How long output is awaited after the shell has gone, when a background child still holds the pipe.
-LINGER_SECONDS = 0.1
+# When the shell has gone and a child still holds the pipe, output is awaited until it pauses, but not for ever.
+QUIET_SECONDS = 0.1
+LINGER_SECONDS = 10.0
+STILL_RUNNING = "[A background process is still running. What it prints from now on is not shown.]"
 PROGRESS_SECONDS = 0.1
 # The shells that have not been waited for, by process id.
 running: dict[int, subprocess.Popen[bytes]] = {}
+# Nobody is there to close an editor or a pager, or to type a password.
+_UNATTENDED = {
+    **dict.fromkeys((b"EDITOR", b"VISUAL", b"HGEDITOR", b"JJ_EDITOR", b"SVN_EDITOR", b"GH_EDITOR"), b"true"),
+    **dict.fromkeys((b"PAGER", b"GIT_PAGER", b"MANPAGER"), b"cat"),
+    b"GIT_TERMINAL_PROMPT": b"0",
+}
+# Settings rather than GIT_EDITOR, so that a command's own `git -c` or variable still wins.
+_GIT_EDITORS = {b"core.editor": b"true", b"sequence.editor": rb'sh -c "$(git var GIT_EDITOR) \"\$@\"" -'}
+
+
+def _unattended_environment() -> dict[bytes, bytes]:
+    environ = os.environb | _UNATTENDED
+    environ.pop(b"GIT_EDITOR", None)
+    environ.pop(b"GIT_SEQUENCE_EDITOR", None)
+    count = environ.get(b"GIT_CONFIG_COUNT", b"")
+    for index, (key, value) in enumerate(_GIT_EDITORS.items(), int(count) if count.isdigit() else 0):
+        environ[b"GIT_CONFIG_KEY_%d" % index], environ[b"GIT_CONFIG_VALUE_%d" % index] = key, value
+        environ[b"GIT_CONFIG_COUNT"] = b"%d" % (index + 1)
+    return environ
 
 
 @cache
@@ -39,12 +61,15 @@ def find_shell(configured: str | None) -> str:
     return next((path for folder in folders if os.access(path := f"{folder}/bash", os.X_OK)), "/bin/sh")
 
 
-def _start(command: str, cwd: str | os.PathLike[str] | None, shell: str) -> tuple[subprocess.Popen[bytes], int]:
+def _start(
+    command: str, cwd: str | os.PathLike[str] | None, shell: str, environ: dict[bytes, bytes] | None
+) -> tuple[subprocess.Popen[bytes], int]:
     reader, writer = os.pipe()
     try:
         process = subprocess.Popen(
             [shell, "-c", command],
             cwd=cwd,
+            env=environ,
             stdin=subprocess.DEVNULL,
             stdout=writer,
             stderr=writer,
@@ -88,19 +113,25 @@ def _when_ended(process: subprocess.Popen[bytes], callback: Callable[[], None]) 
 
 
 async def run_shell(
-    command: str, cwd: str | os.PathLike[str] | None, shell: str, on_output: Callable[[bytes], None]
+    command: str,
+    cwd: str | os.PathLike[str] | None,
+    shell: str,
+    on_output: Callable[[bytes], None],
+    environ: dict[bytes, bytes] | None = None,
 ) -> int:
     """The exit code. Cancelling kills the command's process group and returns at once."""
     loop = asyncio.get_running_loop()
-    process, pipe = _start(command, cwd, shell)
+    process, pipe = _start(command, cwd, shell, environ)
     done = asyncio.Event()
     drained = exited = False
+    chunks, line_ended = 0, True
 
     def readable() -> None:
-        nonlocal drained
+        nonlocal drained, chunks, line_ended
         if chunk := os.read(pipe, 65536):
             # What background children print later is still read, or they would block or die of a broken pipe.
             if not done.is_set():
+                chunks, line_ended = chunks + 1, chunk.endswith(b"\n")
                 on_output(chunk)
             return
         loop.remove_reader(pipe)
@@ -115,7 +146,16 @@ async def run_shell(
         if drained:
             done.set()
         else:
-            loop.call_later(LINGER_SECONDS, done.set)
+            loop.call_later(QUIET_SECONDS, linger, chunks, loop.time() + LINGER_SECONDS)
+
+    def linger(chunks_before: int, deadline: float) -> None:
+        if done.is_set():
+            return
+        if chunks > chunks_before and loop.time() < deadline:
+            loop.call_later(QUIET_SECONDS, linger, chunks, deadline)
+        else:
+            on_output(b"\n" * (not line_ended) + STILL_RUNNING.encode() + b"\n")
+            done.set()
 
     loop.add_reader(pipe, readable)
     _when_ended(process, ended)
@@ -146,8 +186,8 @@ async def bash(arguments: BashInput, shell: str, prefix: str | None, progress: P
         report = report or loop.call_later(PROGRESS_SECONDS, send_report)
 
     try:
-        async with asyncio.timeout(arguments.get("timeout")):
-            code = await run_shell(command, None, shell, add)
+        async with timeouts.after(arguments.get("timeout")):
+            code = await run_shell(command, None, shell, add, _unattended_environment())
     except TimeoutError:
         return output.result(failure=f"Command timed out after {arguments['timeout']:g} seconds")
     except UserError as error:

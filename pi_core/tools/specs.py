@@ -68,7 +68,7 @@ GREP = ToolSpec(
     "Lines are cut at 500 characters, and the output at 50KB.",
     _object(
         "pattern",
-        pattern=field("string", "A regular expression in Python's syntax, matched within one line"),
+        pattern=field("string", "A regular expression in ripgrep's syntax, matched within one line"),
         path=field("string", "The file or folder to search; the working folder if left out"),
         glob=field("string", f"Search only these files. {_GLOB}"),
         ignoreCase=field("boolean", "Let upper and lower case match each other"),

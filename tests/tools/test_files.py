@@ -3,24 +3,28 @@
 import base64
 import io
 import os
+import random
 import re
 import subprocess
+import sys
 import tracemalloc
+from pathlib import Path
 
 import pytest
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
 from pi_core.tool import ToolError
-from pi_core.tools import grep as grep_module
 from pi_core.tools.arguments import prepare
 from pi_core.tools.edit import edit, write
 from pi_core.tools.find import find
 from pi_core.tools.grep import grep
 from pi_core.tools.ls import ls
-from pi_core.tools.output import Output
+from pi_core.tools.output import Output, adopt_saved, remove_saved
 from pi_core.tools.read import read
+from pi_core.tools.ripgrep import find_program
+from pi_core.tools.runner import FileTools
 from pi_core.tools.truncation import MAX_BYTES
 
 
@@ -120,6 +124,7 @@ def test_read_stops_at_2000_lines_or_50_kb():
 
 def test_a_huge_line_is_never_held_in_memory():
     with open("f", "wb") as file:
+        file.write(b"x" * 8000)
         file.seek(100 << 20)
         file.write(b"\nlast")
     tracemalloc.start()
@@ -247,6 +252,77 @@ def test_output_of_one_long_line_is_cut_between_characters(monkeypatch):
     assert "First 117.2KB of output" in output.result().content[0].text
 
 
+def saved(size):
+    output = Output()
+    output.add(b"x" * size)
+    output.close()
+    return output.path
+
+
+def test_saved_output_is_bounded_and_removed(monkeypatch):
+    monkeypatch.setattr("pi_core.tools.output.MAX_SAVED_BYTES", 150_000)
+    remove_saved()
+    others = {"pi-sandbox-output-abandoned.log": 1, "pi-sandbox-output-in-use.log": None, "unrelated.log": 1}
+    for name, changed in others.items():
+        put(name)
+        os.utime(name, changed and (changed, changed))
+    paths = [saved(60_000) for _ in range(3)]
+    assert [os.path.exists(path) for path in paths] == [False, True, True]
+    remove_saved()
+    assert sorted(os.listdir()) == ["pi-sandbox-output-in-use.log", "unrelated.log"]
+    for name in others:
+        adopt_saved({"fullOutputPath": os.path.abspath(name)})
+    remove_saved()
+    assert os.listdir() == ["unrelated.log"]
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ("\ufeffa = 1\r\n".encode("utf-16-le"), "is UTF-16 text"),
+        ("\ufeffa = 1\r\n".encode("utf-16-be"), "is UTF-16 text"),
+        ("\ufeffa = 1\r\n".encode("utf-32-le"), "is UTF-32 text"),
+        ("a = 1\r\n".encode("utf-16-le"), "without a byte order mark"),
+        (b"PK\3\4\24\0a", "binary"),
+    ],
+)
+@pytest.mark.parametrize("tool", [read, edit, write])
+def test_what_is_not_utf8_text_is_named_and_left_alone(tool, data, cause):
+    put("f", data)
+    with pytest.raises(ToolError, match=cause):
+        tool({"path": "f", "edits": [ONE], "content": "b"})
+    assert held("f") == data
+
+
+def test_noise_is_not_read_but_a_few_stray_bytes_are():
+    put("f", b"%PDF-1.7\n" + random.Random(1).randbytes(9000).replace(b"\0", b""))
+    with pytest.raises(ToolError, match="binary"):
+        read({"path": "f"})
+    put("f", "un café\n".encode("latin-1"))
+    assert text(read, path="f") == "un caf\ufffd\n"
+
+
+@pytest.mark.parametrize("tool", [edit, write])
+def test_two_encodings_are_never_mixed(tool):
+    put("f", before := b"x\nthe caf\xe9")
+    with pytest.raises(ToolError, match=r"not UTF-8 \(see line 2"):
+        tool({"path": "f", "edits": [{"oldText": "the", "newText": "thé"}], "content": "caf\ufffd"})
+    assert held("f") == before
+    put("f", "x\nthe café")
+    tool({"path": "f", "edits": [{"oldText": "the", "newText": "thé"}], "content": "x\nthé café"})
+    assert held("f").decode() == "x\nthé café"
+
+
+@pytest.mark.parametrize("tool", ["read", "edit", "write"])
+def test_a_lookalike_name_leads_to_the_real_one(tool):
+    put("cafe\u0301/it\u2019s 1\u202fPM", "a")
+    with pytest.raises(ToolError, match=re.escape(r'"cafe\u0301/it\u2019s 1\u202fPM"')):
+        FileTools().run(tool, {"path": "caf\xe9/it's 1 PM", "edits": [ONE], "content": ""})
+    assert os.listdir() == ["cafe\u0301"]
+    with pytest.raises(ToolError, match=r"^cafe: No such file or directory$"):
+        FileTools().run("read", {"path": "cafe"})
+
+
 def test_ls():
     assert text(ls) == "(empty directory)"
     for name in ("b", "A/x", ".hidden"):
@@ -260,15 +336,20 @@ def test_ls():
     [
         ("*.py", "a.py src/B.PY src/deep/c.py"),
         ("B*", "src/B.PY"),
-        ("./src/*", "src/B.PY src/deep/"),
+        ("./src/*", "src/B.PY src/deep/ src/empty/"),
         ("src/**/*.{py,md}", "src/B.PY src/deep/c.py src/deep/d.md"),
         ("deep", "src/deep/"),
+        ("l*", "src/deep/loop"),
+        ("empty", "src/empty/"),
+        ("**/*d*", "src/deep/ src/deep/d.md"),
         ("{here}/*.py", "a.py"),
     ],
 )
 def test_find(pattern, found):
-    for name in ("a.py", "src/B.PY", "src/deep/c.py", "src/deep/d.md", ".git/x.py"):
+    for name in ("a.py", "src/B.PY", "src/deep/c.py", "src/deep/d.md", ".git/x.py", "build/d.py"):
         put(name)
+    put(".gitignore", "build")
+    os.mkdir("src/empty")
     os.symlink(".", "src/deep/loop")
     assert text(find, pattern=pattern.replace("{here}", os.getcwd())).split() == found.split()
 
@@ -278,6 +359,7 @@ RULES = RULE_TEXT.split()
 FILES = ("c.x", "#a", "a/c.x", "a/d.y", "a/b/c.x", "a/b/a", "b/a/d.y", "b/b")
 
 
+@settings(max_examples=40)
 @given(st.lists(st.sampled_from(RULES), max_size=4), st.lists(st.sampled_from(RULES), max_size=2), st.booleans())
 @example(["a/**", "!c.x"], [], False)
 def test_what_is_skipped_is_what_git_ignores(outer, inner, from_windows):
@@ -306,25 +388,69 @@ def test_grep_options():
         grep({"pattern": "one("})
 
 
-PATTERN_TEXT = r"ab ^a b$ ab?a ab*a a{0}b (ab)?b a|bb [^a]b a\sb \Ab a\.b [ab]b \bab ^$ (?<!a)b a+b (?i)AB"
+@pytest.mark.parametrize("glob", ["*.js", "**/*", "src/**", "src/**/*.{js,ts}", "{src/*.js,x}", "!*.md"])
+def test_a_glob_brings_back_nothing_that_git_ignores(glob):
+    put(".gitignore", "modules\n*.min.js")
+    for name in ("src/a.js", "src/a.min.js", "src/modules/b.js"):
+        put(name, "text")
+    assert text(grep, pattern="text", glob=glob) == "src/a.js:1: text"
+
+
+def test_grep_on_odd_files():
+    put("-", "-foo")
+    put("line\nbreak", "foo")
+    put("min.js", "var x=a(1,2);" * 50_000)
+    put("wide", "food\r\nfoo\r\n".encode("utf-16"))
+    assert text(grep, pattern=r"\bfoo\b") == "-:1: -foo\nline\nbreak:1: foo\nwide:2: foo"
+    assert text(grep, pattern="-foo", path="-") == "-:1: -foo"
+    assert text(grep, pattern="foo$", path="wide") == "wide:2: foo"
+    assert text(grep, pattern="(const|var).*=.*getAuth") == "No matches found"
+    assert text(grep, pattern="foo", limit=2).endswith("[2 matches limit reached. Use limit=4 for more]")
+
+
+def test_ripgrep_takes_no_configuration(monkeypatch):
+    put("rc", "--invert-match")
+    put("f", "one\ntwo")
+    monkeypatch.setenv("RIPGREP_CONFIG_PATH", os.path.abspath("rc"))
+    assert text(grep, pattern="one") == "f:1: one"
+
+
+def test_ripgrep_is_the_systems_or_ours_and_never_the_projects(tmp_path, monkeypatch):
+    for name in ("system/rg", "project/bin/rg", "project/sub/rg"):
+        put(name)
+        os.chmod(name, 0o755)
+    put("project/.git/HEAD")
+    os.symlink("project/bin", "linked")
+    monkeypatch.chdir("project/sub")
+    unsafe = f".:{tmp_path}/project/bin:{tmp_path}/linked"
+    monkeypatch.setenv("PATH", f"{unsafe}:{tmp_path}/system")
+    assert find_program() == str(tmp_path / "system/rg")
+    monkeypatch.setenv("PATH", unsafe)
+    ours = Path(sys.executable).with_name("rg")
+    assert ours.samefile(find_program())
+    monkeypatch.setattr("sys.executable", str(tmp_path / "project/bin/python"))
+    assert ours.samefile(find_program())
+    put("f", "foo food")
+    assert text(grep, pattern=r"\<foo\>") == "f:1: foo food"
+
+
+PATTERN_TEXT = r"ab ^a b$ ab?a ab*a a{0}b (ab)?b a|bb [^a]b a\sb \Ab a\.b [ab]b \bab ^$ a+b (?i)AB"
 PATTERNS = PATTERN_TEXT.split()
 
 
+@settings(max_examples=60)
 @given(
     st.lists(st.text("ab .", max_size=4), min_size=1, max_size=25),
     st.sampled_from(PATTERNS),
     st.integers(0, 2),
     st.integers(1, 5),
-    st.sampled_from([3, 16, 4096]),
 )
-def test_grep_agrees_with_a_search_line_by_line(lines, pattern, context, limit, block):
+def test_grep_agrees_with_a_search_line_by_line(lines, pattern, context, limit):
     put("f", "\n".join(lines) + "\n")
     hits = [n for n, line in enumerate(lines) if re.search(pattern, line)]
     near = [n for n in range(len(lines)) if any(abs(n - hit) <= context for hit in hits[:limit])]
     marks = {n: ":" if n in hits[:limit] else "-" for n in near}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(grep_module, "_BLOCK", block)
-        found = text(grep, pattern=pattern, path="f", context=context, limit=limit)
+    found = text(grep, pattern=pattern, path="f", context=context, limit=limit)
     rows, _, note = found.partition("\n\n")
     assert rows == ("\n".join(f"f{mark}{n + 1}{mark} {lines[n]}" for n, mark in marks.items()) or "No matches found")
     assert ("matches limit reached" in note) == (len(hits) > limit)

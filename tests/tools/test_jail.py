@@ -85,10 +85,10 @@ async def test_files_made_later_beside_a_store(make_box, mode, world):
 
 
 async def test_no_credential_variable_is_passed_on(only_with_full_access, make_box, mode):
-    environ = {"GITHUB_TOKEN": "decoy", "PROVIDER_HANDLE": "decoy", "DB": "pg://u:decoy@h", "EDITOR": "vi\udce9"}
+    environ = {"GITHUB_TOKEN": "decoy", "PROVIDER_HANDLE": "decoy", "DB": "pg://u:decoy@h", "NICKNAME": "vi\udce9"}
     commands = [f"env | grep -a ^{name}=" for name in ("GITHUB_TOKEN", "PROVIDER_HANDLE", "DB")]
     await only_with_full_access(*commands, environ=environ)
-    assert await make_box(mode=mode, environ=environ).sh("echo $EDITOR") == "vi\ufffd\n"
+    assert await make_box(mode=mode, environ=environ).sh("echo $NICKNAME") == "vi\ufffd\n"
 
 
 async def test_a_key_on_the_command_line_is_not_shown(make_rig):

@@ -13,7 +13,7 @@ from PIL import Image
 
 from pi_core.abort import Signal
 from pi_core.tool import ToolError
-from pi_core.tools.shell import run_user_command
+from pi_core.tools.shell import STILL_RUNNING, run_user_command
 
 pytestmark = pytest.mark.anyio
 
@@ -69,7 +69,8 @@ async def test_rewritten_arguments_are_checked_again(box):
 
 
 async def test_a_background_child_neither_holds_the_call_nor_dies_of_it(box):
-    assert await box.sh("(until [ -e go ]; do sleep 0.01; done; seq 99999 && touch went) & echo hi") == "hi\n"
+    command = "(until [ -e go ]; do sleep 0.01; done; seq 99999 && touch went) & echo hi"
+    assert await box.sh(command) == f"hi\n{STILL_RUNNING}\n"
     assert await box.works("touch go; timeout 30 sh -c 'until [ -e went ]; do sleep 0.01; done'")
 
 
@@ -112,14 +113,15 @@ async def test_abort_kills_the_command(make_box, mode, project, until):
     assert await box.sh("echo next") == "next\n"
 
 
-async def test_a_catastrophic_pattern_holds_up_nothing_and_can_be_aborted(box, project, until):
-    (project / "f").write_text("a" * 34 + "!")
+async def test_a_stuck_search_holds_up_nothing_and_can_be_aborted(box, project, until):
+    # ripgrep waits for ever to read this.
+    os.mkfifo(project / ".gitignore")
     await box.sh("true")
     before = set(psutil.Process().children(recursive=True))
     async with anyio.create_task_group() as group:
-        group.start_soon(lambda: box.call("grep", pattern="^(a+)+$"))
-        await until(lambda: set(psutil.Process().children(recursive=True)) - before)
-        assert await box.text("ls") == "f"
+        group.start_soon(lambda: box.call("grep", pattern="a"))
+        await until(lambda: len(set(psutil.Process().children(recursive=True)) - before) == 2)
+        assert await box.text("ls") == ".gitignore"
         searching = set(psutil.Process().children(recursive=True)) - before
         group.cancel_scope.cancel()
     assert searching
