@@ -4,22 +4,7 @@ import gc
 import os
 import sys
 
-SUBCOMMANDS = {
-    "demo": "show the sandbox at work, with no key",
-    "doctor": "report what this machine enforces",
-    "trust": "decide about this project's extensions",
-    "grant": "give an extension permissions",
-    "revoke": "take permissions back",
-    "allow": "let the agent's tools use a path or command",
-    "extensions": "list, enable or disable extensions",
-    "audit": "show the audit log",
-    "install": "install an extension",
-    "update": "update installed extensions",
-    "remove": "remove an installed extension",
-    "new": "make an extension with a test",
-    "check": "show what an extension asks for and registers",
-    "setup": "set up TypeScript extensions",
-}
+from pi_sandbox.cli.subcommands import SUBCOMMANDS
 
 
 def main() -> int:

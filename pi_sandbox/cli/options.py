@@ -13,7 +13,7 @@ from pi_core.errors import UserError
 from pi_core.model import ThinkingLevel
 from pi_core.resources.loader import ResourceOptions
 from pi_sandbox.assembly import Config, SessionChoice
-from pi_sandbox.cli.main import SUBCOMMANDS
+from pi_sandbox.cli.subcommands import SUBCOMMANDS
 from pi_sandbox.places import Places
 from pi_sandbox.trust.admission import AdmissionOptions
 from pi_sandbox.trust.policy import ToolAccess

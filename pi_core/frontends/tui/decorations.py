@@ -2,7 +2,8 @@
 
 import time
 
-from pi_core.frontends.tui.lines import DIM, MUTED, WARNING, Line, clip, from_ansi, indent
+from pi_core.frontends.tui.ansi import from_ansi
+from pi_core.frontends.tui.lines import DIM, MUTED, WARNING, Line, clip, indent
 from pi_core.frontends.tui.panels import BAR, extension_heading
 from pi_core.ui import Placement
 

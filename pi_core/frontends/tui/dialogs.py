@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from pi_core.frontends.tui.ansi import from_ansi
 from pi_core.frontends.tui.display import Frame
 from pi_core.frontends.tui.field import Field
 from pi_core.frontends.tui.keys import PASTE_END, PASTE_START, Key
-from pi_core.frontends.tui.lines import DIM, WARNING, Line, from_ansi, visible, wrap_text
+from pi_core.frontends.tui.lines import DIM, WARNING, Line, visible, wrap_text
 from pi_core.frontends.tui.menu import Choice, Menu
 from pi_core.frontends.tui.panels import TYPING_PAUSE_SECONDS, Panel
 from pi_core.ui import Dialog, Screen

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from prompt_toolkit.utils import get_cwidth
 
-from pi_core.text import plain, styled
+from pi_core.text import plain
 
 # A prompt_toolkit style, such as "class:accent bold", and its text.
 Span = tuple[str, str]
@@ -19,7 +19,6 @@ ACCENT, MUTED, DIM = "class:accent", "class:muted", "class:dim"
 WARNING, ERROR = "class:warning", "class:error"
 # Marks the spaces that carry a background to the end of a row.
 FILL = "class:fill"
-MAX_STYLED_CHARACTERS = 8000
 
 
 def cells(text: str) -> int:
@@ -106,16 +105,6 @@ def visible(text: str) -> str:
     if text.isprintable():
         return text
     return re.sub(r"[^\n\t -~]", lambda match: match[0] if match[0].isprintable() else ascii(match[0])[1:-1], text)
-
-
-def from_ansi(line: str) -> Line:
-    """An extension's line, with its colours and emphasis."""
-    line = styled(line[:MAX_STYLED_CHARACTERS])
-    if "\x1b" not in line:
-        return [("", line)]
-    from pi_core.frontends.tui.rich_text import decode_ansi
-
-    return decode_ansi(line)
 
 
 def _clean(line: Line) -> Line:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from pi_core.extension import Extension, ExtensionError, RenderKind
+from pi_core.frontends.tui.ansi import from_ansi
 from pi_core.frontends.tui.blocks import more, row_limit
-from pi_core.frontends.tui.lines import Line, clip, from_ansi, indent
+from pi_core.frontends.tui.lines import Line, clip, indent
 from pi_core.frontends.tui.panels import BAR, extension_heading
 from pi_core.frontends.tui.transcript import Block, Look
 
