@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import sys
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
@@ -75,6 +76,8 @@ def from_comment(path: str, source: bytes) -> Manifest | None:
         raise document.error("the section is named [tool.pi]. Rename it.", misspelt[1])
     if script.dependencies and not python:
         raise document.error("only a Python extension can list dependencies here. Use package.json.", "dependencies")
+    if script.requires_python:
+        _check_python(document, script.requires_python)
     return _manifest(document, script.tool.pi, script.dependencies)
 
 
@@ -82,6 +85,22 @@ def from_package(path: str, source: bytes) -> Manifest:
     """The `pi` key of package.json, where Pi's own keys sit beside ours."""
     document = Document.of_bytes(path, source)
     return _manifest(document, document.json(_Package).pi, [])
+
+
+def _check_python(document: Document, wanted: str) -> None:
+    """Workers run on our own interpreter."""
+    from packaging.specifiers import SpecifierSet
+
+    running = ".".join(map(str, sys.version_info[:3]))
+    try:
+        fits = running in SpecifierSet(wanted)
+    except ValueError:
+        raise document.error(
+            'requires-python takes versions such as ">=3.11". Correct it.', "requires-python"
+        ) from None
+    if not fits:
+        message = f"this needs Python {wanted}, and pi-sandbox runs on {running}. Install pi-sandbox on such a Python."
+        raise document.error(message, "requires-python")
 
 
 def _manifest(document: Document, wishes: _Wishes, dependencies: list[str]) -> Manifest:
