@@ -18,14 +18,11 @@ from pi_sandbox import (
     MessageEndEvent,
     ToolCallEvent,
     ToolCallReturn,
+    ToolError,
     Usage,
 )
 
 DEFAULTS = {"tokens": "20000000", "dollars": "10"}
-
-
-class OverBudget(Exception):
-    pass
 
 
 def amount(text: str) -> float | None:
@@ -89,7 +86,7 @@ def setup(pi: ExtensionAPI) -> None:
     def stop_requests(event: BeforeProviderHeadersEvent, ctx: ExtensionContext) -> None:
         # Under on_failure = "stop" this fails the request, as a crash here would. `ctx.abort` would need `control`.
         if objection := meter.objection():
-            raise OverBudget(objection)
+            raise ToolError(objection)
 
     @pi.on("tool_call")
     def stop_tools(event: ToolCallEvent, ctx: ExtensionContext) -> ToolCallReturn:

@@ -8,12 +8,17 @@
 There is no shell in plan mode, since no list of harmless commands holds. It trusts a tool by its name.
 """
 
+from msgspec.structs import replace
+
 from pi_sandbox import (
     BeforeAgentStartEvent,
     BeforeAgentStartReturn,
     ExtensionAPI,
     ExtensionContext,
+    MessageEndEvent,
+    MessageEndReturn,
     SessionStartEvent,
+    TextContent,
     ToolCallEvent,
     ToolCallReturn,
 )
@@ -23,6 +28,7 @@ INSTRUCTIONS = (
     "Plan mode is on: you can read and search, but not change files or run commands. Study the task, then reply with "
     "a numbered plan that names the files to change and how to test the result. The user will switch plan mode off."
 )
+REFUSAL = "Plan mode is on, so {} cannot be used. Reply with a plan; the user leaves the mode with /plan."
 
 
 class PlanMode:
@@ -75,5 +81,16 @@ def setup(pi: ExtensionAPI) -> None:
     @pi.on("tool_call")
     def guard(event: ToolCallEvent, ctx: ExtensionContext) -> ToolCallReturn:
         if mode.on and event.tool_name not in READING_TOOLS:
-            return {"block": True, "reason": f"Plan mode is on, so {event.tool_name} cannot be used."}
+            return {"block": True, "reason": REFUSAL.format(event.tool_name)}
         return None
+
+    # A call of a hidden tool reaches no guard, and the agent answers that the tool does not exist.
+    @pi.on("message_end")
+    def explain(event: MessageEndEvent, ctx: ExtensionContext) -> MessageEndReturn:
+        message = event.message
+        if not (mode.on and message.role == "toolResult" and message.tool_name not in READING_TOOLS):
+            return None
+        # A call that began before the mode did keeps its result.
+        if message.content != [TextContent(f"Tool {message.tool_name} not found")]:
+            return None
+        return {"message": replace(message, content=[TextContent(REFUSAL.format(message.tool_name))])}

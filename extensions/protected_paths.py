@@ -20,7 +20,23 @@ from pi_sandbox import ExtensionAPI, ExtensionContext, ToolCallEvent, ToolCallRe
 DEFAULTS = [".env", ".env.*", "*.pem", "*.key", ".git", ".github/workflows", ".gitlab-ci.yml", "CODEOWNERS"]
 TEMPLATES = (".env.example", ".env.sample", ".env.template")
 LONGEST_PATH = 4096
-READERS = re.compile(r"\s*(cat|head|tail|wc|ls|stat|grep|diff|cut|echo|git (status|diff|log|show|blame|add))(\s|$)")
+READERS = re.compile(
+    r"\s*(cat|head|tail|wc|ls|stat|du|grep|diff|cut|tr|echo|git (status|diff|log|show|blame|add|ls-files))(\s|$)"
+    # These only read unless an option says otherwise, and an expansion could spell one.
+    r"|\s*(?!.*[${])(find\s(?!.*-(delete|exec|ok|fp|fls))|rg\s(?!.*--(pre|host))|sort(\s+-[fhnruV]+)*\s*$)"
+)
+# By program, the arguments that name a path only to leave it out.
+NAME = r"""(?:'[^']*'|"[^"$`]*"|[\w./*{},-]+)"""
+FIND_TEST = rf"-i?(?:path|name|wholename)\s+{NAME}"
+EXCLUSIONS = {
+    "find": rf"(?:-not|\\?!)\s+{FIND_TEST}(?!\s+-or?\s)|{FIND_TEST}\s+-prune\s+-o",
+    "grep": rf"--exclude(?:-dir)?[= ]{NAME}|-v\s+{NAME}",
+    "rg": rf"(?:-g |--glob[= ])(?=['\"]!){NAME}",
+    "tree": rf"-I\s+{NAME}",
+    "zip": rf"-x\s+{NAME}",
+    **dict.fromkeys(("tar", "rsync", "du", "diff", "fd"), rf"--exclude[= ]{NAME}"),
+}
+SEPARATOR = re.compile(r"([;|&\n])")
 HARMLESS_REDIRECTION = re.compile(r"\d?>(&\d|\s*/dev/null)(?=[\s;|&]|$)")
 
 
@@ -52,8 +68,20 @@ def protector(path: str, project: Path, patterns: list[str], shell: bool = False
 
 def only_reads(command: str) -> bool:
     command = HARMLESS_REDIRECTION.sub("", command)
-    plain = not re.search(r"[>`(]|--ou", re.sub(r"""["'\\]""", "", command))
-    return plain and all(READERS.match(part) for part in re.split(r"[;|&\n]", command) if part.strip())
+    command = re.sub(r"(?<=\s)\\[()](?=\s|$)", "", command)  # find's brackets start no subshell.
+    command = re.sub(r"""["'\\]""", "", command.replace("\\\n", ""))
+    parts = SEPARATOR.split(command)[::2]
+    return not re.search(r"[>`(]|--ou", command) and all(READERS.match(part) for part in parts if part.strip())
+
+
+def without_exclusions(command: str) -> str:
+    parts = SEPARATOR.split(command.replace("\\\n", ""))
+    for index, part in enumerate(parts):
+        exclusion = EXCLUSIONS.get(part.strip().partition(" ")[0])
+        # These turn an exclusion round.
+        if exclusion and not re.search(r"--delete-excluded|(-not|!)\s+(-not|\\?[!(]|'\(')", part):
+            parts[index] = re.sub(rf"(?<=\s)(?:{exclusion})(?=\s|$)", "", part)
+    return "".join(parts)
 
 
 def words_in(command: str) -> set[str]:
@@ -82,7 +110,7 @@ def setup(pi: ExtensionAPI) -> None:
         if event.tool_name in ("write", "edit"):
             paths = {event.input["path"]}
         elif is_tool_call(event, "bash") and not only_reads(event.input["command"]):
-            paths = words_in(event.input["command"])
+            paths = words_in(without_exclusions(event.input["command"]))
         else:
             return None
         patterns = DEFAULTS + added_patterns(ctx)

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from pi_core.tool import ToolError
 from pi_sandbox.wire.frames import Problem
 from pi_sandbox.worker.link import Mistake
 
@@ -50,6 +51,9 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def explain(error: BaseException, entry: str) -> Problem:
+    if isinstance(error, ToolError) and str(error):
+        # Raised on purpose, and worded for the reader.
+        return Problem(_encodable(str(error)[:20_000]))
     import traceback
 
     report = traceback.TracebackException.from_exception(error)

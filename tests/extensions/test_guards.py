@@ -125,8 +125,52 @@ def test_other_work_is_let_through(bundled):
     agent = bundled("protected_paths", files={".env": "kept"})
     calls = [["write", {"path": path, "content": "x"}] for path in (".env.example", ".github/README.md", "env.py")]
     commands = ["cat .env 2>/dev/null | wc -c", "touch a; ls * . .. > b", f"cd {agent.project} && echo > .gitignore"]
+    commands += ['find . -not -path "./.git/*" > list']
     agent.prompt("go", {"calls": calls + [["bash", {"command": command}] for command in commands]})
-    assert [result.is_error for result in agent.tool_results] == [False] * 6
+    assert [result.is_error for result in agent.tool_results] == [False] * 7
+
+
+LEAVES_ALONE = r"""
+find . -not -path "./.git/*"
+find . -type f ! -path '*/.git/*' \( -name '*.py' -o -name '*.pem' \) | sort | head
+find .github/workflows -name '*.yml'
+find . -path ./.git -prune -o -name '*.pyc' -exec rm {} +
+find . -type f -not -path './.git/*' | xargs wc -l > sizes
+find . -type f | grep -v .git/ | xargs wc -l
+grep -rl old --exclude-dir=.git . | xargs sed -i s/old/new/
+rg -l --hidden -g '!.git' old > list
+tar --exclude=.git --exclude .env -czf out.tgz .
+tree -a -I .git
+""".strip().split("\n")
+CHANGES = r"""
+find . -name .env -delete
+find . -name .env -de''lete
+find . -name .env -de{l,l}ete
+find . -name .env -prune -exec rm {} +
+find . -not -path './a/*' -name .env -delete
+find . -not -not -name .env -delete
+find . ! -name .env -o -delete
+find . -fprint .env
+find . -name .env | xargs rm
+find . -not -path "$(rm .env)"
+find . -not -path ./.git/x > .env
+sort -o .env x
+rg --pre rm x .env
+rsync -a --delete-excluded --exclude .env a/ .
+tar --exclude=.git -cf .env .
+rm -f -- --exclude .env
+""".strip().split("\n")
+
+
+def test_naming_a_path_to_skip_it_is_no_change(module, tmp_path):
+    code = module("protected_paths")
+
+    def is_blocked(command):
+        words = () if code["only_reads"](command) else code["words_in"](code["without_exclusions"](command))
+        return any(code["protector"](word, tmp_path, code["DEFAULTS"], shell=True) for word in words)
+
+    assert [command for command in LEAVES_ALONE if is_blocked(command)] == []
+    assert [command for command in CHANGES if not is_blocked(command)] == []
 
 
 def test_protect_lasts_until_unprotect(bundled):
@@ -144,11 +188,13 @@ def test_plan_mode_reads_but_changes_nothing(bundled):
     agent = bundled("plan_mode", flags={"plan": True}, files={"a": "needle"})
     assert "needle" in agent.call("grep", pattern="needle").text and "Plan mode is on" in agent.sent
     agent.reload()
-    assert agent.call("write", path="b", content="").is_error and agent.call("bash", command="touch b").is_error
+    assert agent.call("write", path="b", content="").is_error
+    assert "Plan mode is on, so bash cannot be used" in agent.call("bash", command="touch b").text
+    assert "bash" not in [tool.name for tool in agent.requests[-1].tools] and "not found" not in agent.sent
     assert not (agent.project / "b").exists() and agent.ui.status == {"plan": "plan mode"}
     agent.prompt("/plan")
     agent.reload()
-    assert not agent.call("write", path="b", content="").is_error and "Plan mode" not in agent.sent
+    assert not agent.call("write", path="b", content="").is_error and "Plan mode is on:" not in agent.sent
     assert [tool.name for tool in agent.requests[-1].tools] == ["read", "bash", "edit", "write"]
 
 
@@ -191,3 +237,4 @@ def test_the_budget_counts_dollars_once_installed(make_rig):
     assert rig.cli("install", "budget", "--yes")[0] == 0
     status, _, err = rig.run("-p", "go", "--budget-dollars", "5")
     assert (status, len(rig.model.requests)) == (1, 2) and "$6.00 of $5.00" in err
+    assert ".py" not in err and "Error" not in err
