@@ -13,18 +13,21 @@ import msgspec
 
 from pi_core.errors import UserError
 from pi_core.jsontext import portable
-from pi_core.messages import Message, now_ms
+from pi_core.messages import Message, ToolResultMessage, now_ms
 from pi_core.sessions.context import Context, changes_history
 from pi_core.sessions.entries import CustomMessageEntry, Entry, Header, LabelEntry, MessageEntry
 from pi_core.sessions.file import SessionFile, read_lines
 from pi_core.sessions.lines import VERSION, E, decode_entry, decode_header, encode_entry, encode_header
+from pi_core.sessions.pending import PendingResults, read_pending
 
 
 class Session:
     leaf_id: str | None
+    _recovered: list[MessageEntry]
 
     def __init__(self, header: Header, file: SessionFile | None) -> None:
         self._file = file
+        self._pending = PendingResults(file.path) if file else None
         self._closed = False
         self._reset(header)
 
@@ -134,11 +137,36 @@ class Session:
             )
         return self.append(MessageEntry(message))
 
+    def keep_pending(self, reply_id: str, result: ToolResultMessage) -> None:
+        """Save a result that must wait for its turn to be appended, until `drop_pending`."""
+        if self._pending:
+            self._pending.add(self.header, reply_id, result)
+
+    def recovered_results(self) -> list[ToolResultMessage]:
+        """The pending results that a killed process left for the reply that the branch ends with, in call order."""
+        answered: set[str] = set()
+        for reply, source in zip(reversed(self.messages), reversed(self.context.sources), strict=True):
+            if reply.role == "assistant":
+                left = (entry.message for entry in self._recovered if entry.parent_id == source.id)
+                results = {result.tool_call_id: result for result in left if result.role == "toolResult"}
+                return [results[call.id] for call in reply.tool_calls if call.id in results.keys() - answered]
+            if reply.role == "toolResult":
+                answered.add(reply.tool_call_id)
+            elif reply.role != "custom":
+                break
+        return []
+
+    def drop_pending(self) -> None:
+        self._recovered = []
+        if self._pending:
+            self._pending.remove()
+
     def copy_into(self, copy: "Session", entries: Iterable[Entry]) -> None:
         """Fill a new session with a branch of this one, or all of it, and the labels on those entries."""
         for entry in entries:
             copy._index(entry, self._lines[entry.id].rstrip() + b"\n")
         copy.move_to(copy.leaf_id)
+        copy._recovered = self._recovered
         for target in {**copy.labels, **self.labels}:
             if copy.get(target) and copy.labels.get(target) != self.labels.get(target):
                 copy.append(LabelEntry(target, self.labels.get(target)))
@@ -156,6 +184,8 @@ class Session:
 
     def close(self) -> None:
         self._closed = True
+        if self._pending:
+            self._pending.close()
         if self._file:
             self._file.close()
 
@@ -170,6 +200,7 @@ class Session:
         self.context = Context(())
         self._by_id: dict[str, Entry] = {}
         self._lines: dict[str, bytes] = {}
+        self._recovered = []
 
     def _save(self, last: bytes = b"") -> None:
         if self._file:
@@ -192,6 +223,7 @@ class Session:
             if self._file:
                 self._file.replace(lines)
         self._reset(header)
+        self._recovered = read_pending(path)
         for number, line in enumerate(lines[first + 1 :], first + 2):
             if line.isspace():
                 continue
