@@ -11,7 +11,6 @@ import psutil
 from common import COMMAND, Pty, Rig, Rpc
 
 from pi_core.abort import Signal
-from pi_core.agent import lifecycle
 from pi_core.agent.agent import Agent
 from pi_core.events import AgentStartEvent, TurnStartEvent
 from pi_sandbox.library import open_agent
@@ -104,7 +103,7 @@ def main() -> int:
         ("event that none of ten extensions wants", 1e6 * unheard, 5, "µs"),
         ("abort with a stuck worker, worst of 10", 1e3 * max(abort() for _ in range(10)), 50, "ms"),
         ("terminal ready, ten extensions", 1e3 * ready, 250, "ms"),
-        ("reload of ten extensions", 1e3 * in_library(10, 15, lifecycle.reload), 100, "ms"),
+        ("reload of ten extensions", 1e3 * in_library(10, 15, lambda agent: agent.lifecycle.reload()), 100, "ms"),
         ("idle terminal, ten extensions", 100 * idle_share(), 0.1, "% of a core"),
     ]
     for name, value, goal, unit in rows:

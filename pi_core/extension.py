@@ -11,7 +11,6 @@ from pi_core.messages import Record
 from pi_core.tool import Tool
 
 if TYPE_CHECKING:
-    from pi_core.agent.agent import Agent
     from pi_core.resources.source import Package
 
 RenderKind = Literal["tool_call", "tool_result", "message", "entry"]
@@ -125,9 +124,6 @@ class Extensions:
                 owners.setdefault(name, []).append((extension, spec))
         numbered = {f"{name}:{n}": one for name, every in owners.items() if every[1:] for n, one in enumerate(every, 1)}
         return numbered | {name: every[-1] for name, every in owners.items()}
-
-    async def load(self, agent: "Agent") -> None:
-        """Start-up and `/reload`: find, admit and start extensions, replacing any that run. Raises UserError."""
 
     async def renew(self) -> None:
         """Between two sessions: cancel background tasks and set each extension up afresh."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from pi_core.abort import Signal
 from pi_core.messages import Content, Record, TextContent, Usage
 
 
@@ -55,3 +56,16 @@ class Tool(Protocol):
 
     async def run(self, call_id: str, arguments: dict[str, Any], progress: Progress) -> ToolResult:
         """Raises ToolError. When cancelled it returns at once, and its work stops."""
+
+
+class RunObserver:
+    """For the owner of the built-in tools. A run includes its retries, its queued messages and its subagents."""
+
+    def run_started(self, prompt: str) -> None:
+        """Before the run's first request."""
+
+    async def run_ended(self, signal: Signal) -> None:
+        """Also after an abort or an error. The agent is not idle, and takes no prompt, until this returns.
+
+        It is never cancelled: wait for a person in `signal.scope()`, which a further Escape or quitting ends.
+        """

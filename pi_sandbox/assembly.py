@@ -11,6 +11,8 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from pi_core.agent.agent import Agent
+from pi_core.agent.conversation import Conversation
+from pi_core.agent.project import Project
 from pi_core.agent.toolset import ToolChoice
 from pi_core.model import ThinkingLevel
 from pi_core.providers.choice import Asked, choose_model
@@ -97,6 +99,8 @@ async def assemble(
         stack.callback(session.close)
         asked = Asked(config.model, config.provider, config.models, config.thinking)
         model, level = choose_model(models, asked, settings, session, ui)
+        project = Project(places.project, places.agent_dir, settings, config.resources)
+        conversation = Conversation(session, folder, models, model, level)
         scratch = places.state / "tmp" / f"{os.getpid()}-{os.urandom(4).hex()}"
         stack.callback(_remove_scratch, scratch)
         toolbox = Toolbox(
@@ -115,23 +119,16 @@ async def assemble(
         supervisor = Supervisor(lambda settings: Admission(places, policy, audit, config.admission, settings))
         tasks = await stack.enter_async_context(anyio.create_task_group())
         agent = Agent(
-            cwd=places.project,
-            agent_dir=places.agent_dir,
-            settings=settings,
-            models=models,
-            model=model,
-            thinking_level=level,
-            session=session,
-            sessions_dir=folder,
+            project=project,
+            conversation=conversation,
             tools=toolbox.tools,
             tool_choice=replace(config.tools, defaults=settings.default_tools),
-            resource_options=config.resources,
             extensions=supervisor,
             ui=ui,
             tasks=tasks,
         )
-        toolbox.variables = lambda: _session_variables(agent)
-        toolbox.obeyed = lambda: catalog.obeyed(places, policy, agent.settings, config.admission.extensions)
+        toolbox.variables = lambda: _session_variables(conversation)
+        toolbox.obeyed = lambda: catalog.obeyed(places, policy, project.settings, config.admission.extensions)
         supervisor.services = Services(
             agent=agent,
             places=places,
@@ -168,16 +165,17 @@ async def _plain_errors() -> AsyncIterator[AsyncExitStack]:
         raise error from error.__cause__
 
 
-def _session_variables(agent: Agent) -> dict[str, str]:
+def _session_variables(conversation: Conversation) -> dict[str, str]:
     """Scripts written for Pi read these."""
+    session, model = conversation.session, conversation.model
     values = {
         "AI_AGENT": "pi",
         "PI_CODING_AGENT": "true",
-        "PI_SESSION_ID": agent.session.id,
-        "PI_SESSION_FILE": str(agent.session.path or ""),
-        "PI_PROVIDER": agent.model.provider if agent.model else "",
-        "PI_MODEL": agent.model.id if agent.model else "",
-        "PI_REASONING_LEVEL": agent.thinking_level,
+        "PI_SESSION_ID": session.id,
+        "PI_SESSION_FILE": str(session.path or ""),
+        "PI_PROVIDER": model.provider if model else "",
+        "PI_MODEL": model.id if model else "",
+        "PI_REASONING_LEVEL": conversation.thinking_level,
     }
     return {name: value if value.isprintable() and len(value) < 4096 else "" for name, value in values.items()}
 

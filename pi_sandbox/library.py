@@ -8,7 +8,6 @@ from typing import get_args
 
 import anyio
 
-from pi_core.agent import lifecycle
 from pi_core.agent.agent import Agent
 from pi_core.errors import UserError
 from pi_core.events import Event
@@ -41,7 +40,7 @@ class EmbeddedAgent:
     async def _answer(self, text: str, images: Sequence[ImageContent]) -> str:
         core = self.core
         await core.wait_for_idle()
-        earlier, core.failure = self._last_reply(), None
+        earlier = self._last_reply()
         try:
             await core.submit(text, images, "interactive", "followUp")
             await core.wait_for_idle()
@@ -119,10 +118,10 @@ async def open_agent(
         supervisor.services.flags.update(flags or {})
         supervisor.on_loaded = lambda: _check_flags(supervisor, flags or {})
         try:
-            await lifecycle.start(agent)
+            await agent.lifecycle.start()
             yield EmbeddedAgent(agent)
         finally:
-            await lifecycle.shutdown(agent)
+            await agent.lifecycle.shutdown()
 
 
 @asynccontextmanager

@@ -1,290 +1,183 @@
-"""The one interface that front ends and extension hosts drive."""
+"""The agent as front ends and extension hosts see it. It connects the parts, and has no state of its own.
 
-import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
-from pathlib import Path
-from typing import Any, Literal, get_args
+No part knows this class. Each is handed the parts that it uses, which are built before it.
+"""
 
-import anyio
+from collections.abc import Sequence
+from functools import partial
+from typing import Final
+
 from anyio.abc import TaskGroup
 
-from pi_core.abort import Signal
-from pi_core.agent import prompts, reply, run
+from pi_core.agent.bus import EventBus
+from pi_core.agent.choices import Choices
+from pi_core.agent.compaction import Compactor
+from pi_core.agent.conversation import Conversation
+from pi_core.agent.lifecycle import Lifecycle
+from pi_core.agent.project import Project
+from pi_core.agent.prompts import Prompts
 from pi_core.agent.queues import Queues
-from pi_core.agent.records import SessionInfoChanged, SummaryRetryStart, ThinkingLevelChanged
+from pi_core.agent.recorder import Recorder
+from pi_core.agent.reply import Requests
+from pi_core.agent.run import RunParts
+from pi_core.agent.runner import Runner
+from pi_core.agent.stages import Stages
+from pi_core.agent.state import Activity, RunState, SessionState
+from pi_core.agent.summaries import Summaries
 from pi_core.agent.system_prompt import build_system_prompt
+from pi_core.agent.toolcalls import ToolCalls
 from pi_core.agent.toolset import ToolChoice, Toolset
-from pi_core.dispatch import E, Outcome, dispatch
-from pi_core.errors import UserError
-from pi_core.events import RULES, Delivery, Event, InputSource, ModelSelectEvent
+from pi_core.agent.turn import Turns
+from pi_core.agent.work import Work
+from pi_core.events import Compaction
 from pi_core.extension import Extensions
-from pi_core.messages import AssistantMessage, ImageContent, Message
-from pi_core.model import Model, ModelRequest, ThinkingLevel
-from pi_core.providers.models import NO_MODEL_HELP, Models
-from pi_core.resources.loader import ResourceOptions, Resources
-from pi_core.sessions.entries import ModelChangeEntry, SessionInfoEntry, ThinkingLevelEntry
+from pi_core.model import Model, ThinkingLevel
+from pi_core.resources.loader import Resources
 from pi_core.sessions.session import Session
 from pi_core.settings import Settings
-from pi_core.tool import Tool
+from pi_core.tool import RunObserver, Tool
 from pi_core.ui import Ui
 
-Listener = Callable[[Event], None]
-_NO_GUARDS = "Nothing runs while extensions load or a session starts or ends. Try again once it has started."
+
+class ExtensionHost(Extensions):
+    async def load(self, agent: "Agent") -> None:
+        """Start-up and `/reload`: find, admit and start extensions, replacing any that run. Raises UserError."""
 
 
 class Agent:
     def __init__(
         self,
         *,
-        cwd: Path,
-        agent_dir: Path,
-        settings: Settings,
-        models: Models,
-        model: Model | None,
-        thinking_level: ThinkingLevel,
-        session: Session,
-        sessions_dir: Path | None,
+        project: Project,
+        conversation: Conversation,
         tools: Sequence[Tool],
         tool_choice: ToolChoice,
-        resource_options: ResourceOptions,
-        extensions: Extensions,
+        extensions: ExtensionHost,
         ui: Ui,
         tasks: TaskGroup,
+        run_observer: RunObserver | None = None,
     ) -> None:
-        self.cwd, self.agent_dir, self.settings = cwd, agent_dir, settings
-        self.models, self.model = models, model
-        self.thinking_level = self._supported(thinking_level)
-        self.session, self.sessions_dir = session, sessions_dir
-        self.resource_options, self.resources = resource_options, Resources()
-        self.extensions, self.ui = extensions, ui
-        self.toolset = Toolset(tools, extensions, tool_choice)
-        self.queues = Queues(self.publish, settings.steering_mode, settings.follow_up_mode)
-        self.listeners: list[Listener] = []
-        self.run: run.Run | None = None
-        # Why the last run ended without an answer.
-        self.failure: str | None = None
-        # Runs and messages that extensions have asked for since the user last spoke.
-        self.unattended_actions = 0
-        self.is_shut_down = False
-        # A new object for each stretch from `session_start` to `session_shutdown`, and None between them.
-        self.guard_period: object | None = None
-        # Held while a prompt is taken in, a run settles or the session changes, so that these never interleave.
-        self.turnstile = anyio.Lock(fast_acquire=True)
-        # Session changes take turns, and the part of one that touches the agent runs in this scope.
-        self.change_lock = anyio.Lock(fast_acquire=True)
-        self.change_scope: anyio.CancelScope | None = None
-        # Whether the extensions have had a `session_start` that no `session_shutdown` has followed.
-        self.session_is_open = False
-        self._tasks = tasks
-        self._operations: set[Signal] = set()
-        self._compacting = False
-        self._busy = 0
-        self._changed = asyncio.Event()
+        work = Work(tasks, ui)
+        run_state, session_state = RunState(work.note_change), SessionState(work.note_change)
+        bus = EventBus(extensions, session_state, work)
+        toolset, choices = Toolset(tools, extensions, tool_choice), Choices(conversation, bus)
+        requests, calls = Requests(conversation.models, project, bus, work), ToolCalls(toolset.active, bus)
+        recorder, summaries = Recorder(conversation, bus), Summaries(conversation, project, requests, bus)
+        turns = Turns(conversation, requests, calls, recorder, toolset.active_specs)
+        parts = RunParts(conversation, turns, recorder, Compactor(summaries), Queues(bus.publish), bus, work)
 
-    # Events.
+        def usual_prompt() -> str:
+            return build_system_prompt(project.cwd, project.resources, toolset.active_specs())
 
-    def subscribe(self, listener: Listener) -> Callable[[], None]:
-        self.listeners = [*self.listeners, listener]
-        return lambda: setattr(self, "listeners", [other for other in self.listeners if other is not listener])
+        observer, quitting = run_observer or RunObserver(), session_state.quit
+        runner = Runner(parts, run_state, project, usual_prompt, observer, quitting, ui)
+        prompts = Prompts(parts, runner, run_state, project, extensions, toolset.active_specs, quitting)
+        stages = Stages(
+            state=session_state,
+            project=project,
+            conversation=conversation,
+            choices=choices,
+            recorder=recorder,
+            queues=parts.queues,
+            toolset=toolset,
+            extensions=extensions,
+            load_extensions=partial(extensions.load, self),
+            bus=bus,
+            ui=ui,
+        )
+        lifecycle = Lifecycle(stages, session_state, run_state, conversation, project, summaries, bus, work)
+        self._run_state, self._runner, self._compactor = run_state, runner, parts.compactor
 
-    def publish(self, event: Event) -> None:
-        """Tell the front ends."""
-        for listener in self.listeners:
-            listener(event)
+        # The parts that others use directly.
+        self.project: Final = project
+        self.conversation: Final = conversation
+        self.lifecycle: Final = lifecycle
+        self.session_state: Final = session_state
+        self.prompts: Final = prompts
+        self.queues: Final = parts.queues
+        self.toolset: Final = toolset
+        self.calls: Final = calls
+        self.extensions: Final = extensions
+        self.work: Final = work
+        self.ui: Final = ui
 
-    async def ask(self, event: E, signal: Signal | None = None) -> Outcome[E]:
-        """Take the event through the extensions. Without a signal, any abort ends the waiting."""
-        if not signal:
-            with self.operation() as signal:
-                return await self.ask(event, signal)
-        period = self.guard_period
-        outcome = await dispatch(self.extensions.active, event, signal)
-        # Between sessions a guard may not be loaded yet, or not know its rules, so that silence is no consent.
-        unsteady = period is None or period is not self.guard_period
-        if unsteady and RULES[event.type].kind == "guard" and not outcome.decision:
-            outcome.failure = outcome.failure or _NO_GUARDS
-        return outcome
+        # Short names for what is used most.
+        self.cwd: Final = project.cwd
+        self.agent_dir: Final = project.agent_dir
+        self.models: Final = conversation.models
+        self.submit: Final = prompts.submit
+        self.add_message: Final = prompts.add_message
+        self.complete: Final = requests.complete
+        self.subscribe: Final = bus.subscribe
+        self.publish: Final = bus.publish
+        self.ask: Final = bus.ask
+        self.spawn: Final = work.spawn
+        self.operation: Final = work.operation
+        self.abort_run: Final = run_state.abort_run
+        self.abort_retry: Final = runner.abort_retry
+        self.set_model: Final = choices.set_model
+        self.cycle_model: Final = choices.cycle_model
+        self.set_thinking_level: Final = choices.set_thinking_level
+        self.cycle_thinking_level: Final = choices.cycle_thinking_level
+        self.set_session_name: Final = choices.set_session_name
 
-    async def emit(self, event: E, signal: Signal | None = None) -> Outcome[E]:
-        outcome = await self.ask(event, signal)
-        self.publish(outcome.event)
-        return outcome
+    @property
+    def settings(self) -> Settings:
+        return self.project.settings
 
-    # Work and abort.
+    @property
+    def resources(self) -> Resources:
+        return self.project.resources
 
-    def spawn(self, function: Callable[..., Awaitable[object]], *arguments: Any) -> None:
-        """Run in the background. A UserError becomes a notice."""
+    @property
+    def session(self) -> Session:
+        return self.conversation.session
 
-        async def reporting() -> None:
-            try:
-                await function(*arguments)
-            except UserError as error:
-                self.ui.notify(None, str(error), "error")
+    @property
+    def model(self) -> Model | None:
+        return self.conversation.model
 
-        self._tasks.start_soon(reporting)
+    @property
+    def thinking_level(self) -> ThinkingLevel:
+        return self.conversation.thinking_level
 
-    @contextmanager
-    def operation(self) -> Iterator[Signal]:
-        """Something that `abort` stops."""
-        signal = Signal()
-        self._operations.add(signal)
-        try:
-            yield signal
-        finally:
-            self._operations.discard(signal)
+    @property
+    def system_prompt(self) -> str:
+        return self._runner.system_prompt()
 
-    def abort(self) -> None:
-        """The user's Escape: stops the run, and every command, handler and compaction being waited for."""
-        self.abort_run()
-        for signal in self._operations:
-            signal.abort()
-
-    def abort_run(self) -> None:
-        if self.run:
-            self.run.signal.abort()
-
-    def abort_retry(self) -> None:
-        if self.run and self.run.retry_wait:
-            self.run.retry_wait.cancel()
-
-    @asynccontextmanager
-    async def paused(self) -> AsyncIterator[None]:
-        """Stop the run, and keep new prompts waiting until the block ends. Commands go on."""
-        while True:
-            self.abort_run()
-            await self.until(lambda: not self.run)
-            async with self.turnstile:
-                if not self.run:
-                    yield
-                    return
+    @property
+    def failure(self) -> str | None:
+        """Why the latest prompt got no answer, or its command failed."""
+        return self._runner.failure
 
     @property
     def running(self) -> bool:
-        return self.run is not None
+        return self._run_state.running
+
+    @property
+    def compacting(self) -> bool:
+        return self._compactor.active
 
     @property
     def idle(self) -> bool:
         """Nothing is running, settling, compacting or being taken in."""
-        return not (self._busy or self._compacting)
-
-    @property
-    def compacting(self) -> bool:
-        return self._compacting
-
-    @compacting.setter
-    def compacting(self, value: bool) -> None:
-        self._compacting = value
-        self.note_change()
-
-    def add_work(self, count: int) -> None:
-        self._busy += count
-        self.note_change()
-
-    async def let_messages_in(self) -> None:
-        """What a handler has just sent is on its way in a task of its own. Let that reach the queues."""
-        if self._busy > 1:
-            await asyncio.sleep(0)
-
-    def note_change(self) -> None:
-        self._changed.set()
-        self._changed.clear()
-
-    async def until(self, condition: Callable[[], bool]) -> None:
-        while not condition():
-            await self._changed.wait()
+        return self._run_state.state in (Activity.IDLE, Activity.PAUSED) and not self.work.is_busy
 
     async def wait_for_idle(self) -> None:
-        await self.until(lambda: self.idle)
+        await self.work.until(lambda: self.idle)
 
-    # The conversation.
+    def abort(self) -> None:
+        """The user's Escape: stops the run, and every command, handler and compaction being waited for."""
+        self._run_state.abort_run()
+        self.work.abort()
 
-    async def submit(
-        self,
-        text: str,
-        images: Sequence[ImageContent] | None = None,
-        source: InputSource = "interactive",
-        delivery: Delivery | None = None,
-        *,
-        only_queue: bool = False,
-    ) -> prompts.Disposition:
-        """The one way in for a prompt. Returns once it is handled, queued or started. Raises UserError.
+    async def abort_and_wait(self) -> None:
+        """Returns once the run has settled."""
+        self.abort()
+        await self._runner.wait_for_run()
 
-        `delivery` says how to queue it during a run. With `only_queue` it is queued even when nothing runs.
-        """
-        return await prompts.submit(self, text, list(images or ()), source, delivery, only_queue)
-
-    async def add_message(self, message: Message, delivery: Delivery | None = None, starts: bool = False) -> None:
-        """Add a message that is no prompt. The model replies to it in a run with `delivery`, else with `starts`."""
-        await prompts.add_message(self, message, delivery, starts)
-
-    async def complete(
-        self, request: ModelRequest, signal: Signal, *, summary: SummaryRetryStart | None = None
-    ) -> AssistantMessage:
-        """A request beside the conversation, with retries, which a `summary` announces. Check its `stop_reason`."""
-        return await reply.complete(self, request, signal, summary)
-
-    @property
-    def system_prompt(self) -> str:
-        if self.run and self.run.system_prompt is not None:
-            return self.run.system_prompt
-        return build_system_prompt(self.cwd, self.resources, self.toolset.active_specs())
-
-    # Choices that the session remembers.
-
-    def require_model(self) -> Model:
-        if not self.model:
-            raise UserError(NO_MODEL_HELP)
-        return self.model
-
-    def record_model(self) -> None:
-        model = self.require_model()
-        if self.session.model != (model.provider, model.id):
-            self.session.append(ModelChangeEntry(model.provider, model.id))
-
-    async def set_model(
-        self, model: Model, source: Literal["set", "cycle"] = "set", level: ThinkingLevel | None = None
-    ) -> None:
-        previous, self.model = self.model, model
-        self.record_model()
-        self.set_thinking_level(level or self.thinking_level)
-        if model != previous:
-            await self.emit(ModelSelectEvent(model, source, previous))
-
-    async def cycle_model(self, step: int = 1) -> bool:
-        """Move on among the user's favourites, or else all models. False when there is no other."""
-        choices = self.models.favourites or [(model, None) for model in self.models.available()]
-        models = [model for model, _ in choices]
-        if all(model == self.model for model in models):
-            return False
-        model, level = choices[(models.index(self.model) + step) % len(models) if self.model in models else 0]
-        await self.set_model(model, "cycle", level)
-        return True
-
-    @property
-    def thinking_levels(self) -> list[ThinkingLevel]:
-        """The model's. Without one, any level may be chosen."""
-        return self.models.thinking_levels(self.model) if self.model else list(get_args(ThinkingLevel))
-
-    def cycle_thinking_level(self) -> bool:
-        """False when there is no other."""
-        levels = self.thinking_levels
-        if levels == [self.thinking_level]:
-            return False
-        position = levels.index(self.thinking_level) + 1 if self.thinking_level in levels else 0
-        self.set_thinking_level(levels[position % len(levels)])
-        return True
-
-    def set_thinking_level(self, level: ThinkingLevel) -> None:
-        level = self._supported(level)
-        if level != self.thinking_level:
-            self.thinking_level = level
-            self.session.append(ThinkingLevelEntry(level))
-            self.publish(ThinkingLevelChanged(level))
-
-    def set_session_name(self, name: str) -> None:
-        self.session.append(SessionInfoEntry(name.strip() or None))
-        self.publish(SessionInfoChanged(self.session.name))
-
-    def _supported(self, level: ThinkingLevel) -> ThinkingLevel:
-        return self.models.nearest_level(self.model, level) if self.model else level
+    async def compact(self, custom_instructions: str | None = None) -> Compaction:
+        """Stop the run and summarise the older messages. Raises UserError when cancelled or failed."""
+        with self.work.operation() as signal:
+            async with self._run_state.stopped("compact"):
+                return await self._compactor.compact("manual", custom_instructions, signal)

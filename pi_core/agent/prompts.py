@@ -1,123 +1,142 @@
 """From what someone typed to a command, a queued message or a run."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from pi_core.abort import Signal
-from pi_core.agent import run
-from pi_core.agent.storing import store
+from pi_core.agent.project import Project
+from pi_core.agent.run import RunParts
+from pi_core.agent.runner import Runner
+from pi_core.agent.state import RunState
 from pi_core.agent.system_prompt import prompt_options
 from pi_core.dispatch import ABORTED
 from pi_core.errors import UserError
 from pi_core.events import BeforeAgentStartEvent, Delivery, InputEvent, InputSource
-from pi_core.extension import ExtensionError
+from pi_core.extension import ExtensionError, Extensions
 from pi_core.messages import ImageContent, Message, TextContent, UserMessage, text_of
-
-if TYPE_CHECKING:
-    from pi_core.agent.agent import Agent
+from pi_core.tool import ToolSpec
 
 Disposition = Literal["started", "queued", "handled"]
 
 
-async def submit(
-    agent: "Agent",
-    text: str,
-    images: list[ImageContent],
-    source: InputSource,
-    delivery: Delivery | None,
-    only_queue: bool,
-) -> Disposition:
-    # An extension's text is never a command, or it could run another extension's with that one's permissions.
-    if source != "extension":
-        agent.unattended_actions = 0
-        if await _run_command(agent, text, only_queue):
-            return "handled"
-    async with _admitted(agent) as signal:
-        outcome = await agent.ask(InputEvent(text, source, images or None, delivery if agent.running else None), signal)
-        outcome.check_before_sending(signal)
-        if outcome.decision:
-            return "handled"
-        queued = agent.running or only_queue
-        if queued and not delivery:
-            raise UserError('The agent is working. Wait for it, or queue the message as "steer" or "followUp".')
-        text = outcome.event.text if source == "extension" else agent.resources.expand(outcome.event.text)
-        message = UserMessage([TextContent(text), *(outcome.event.images or ())])
-        if queued and delivery:
-            agent.queues.add(delivery, message)
-            return "queued"
-        await _start(agent, message, text, outcome.event.images, signal)
-        return "started"
+class Prompts:
+    def __init__(
+        self,
+        parts: RunParts,
+        runner: Runner,
+        state: RunState,
+        project: Project,
+        extensions: Extensions,
+        tool_specs: Callable[[], list[ToolSpec]],
+        quitting: Signal,
+    ) -> None:
+        self._conversation, self._recorder, self._queues = parts.conversation, parts.recorder, parts.queues
+        self._bus, self._work = parts.bus, parts.work
+        self._runner, self._state, self._project, self._extensions = runner, state, project, extensions
+        self._tool_specs, self._quitting = tool_specs, quitting
+        # Runs and session changes that extensions have asked for since the user last spoke.
+        self.unattended_actions = 0
 
+    def count_unattended_action(self) -> None:
+        self.unattended_actions += 1
 
-async def add_message(agent: "Agent", message: Message, delivery: Delivery | None, starts: bool) -> None:
-    async with _admitted(agent) as signal:
-        if agent.running and delivery:
-            agent.queues.add(delivery, message)
-        elif agent.running:
-            agent.queues.passive.append(message)
-        elif starts:
-            await _start(agent, message, text_of(getattr(message, "content", "")), None, signal)
-        else:
-            await store(agent, message, signal)
+    async def submit(
+        self,
+        text: str,
+        images: Sequence[ImageContent] | None = None,
+        source: InputSource = "interactive",
+        delivery: Delivery | None = None,
+        *,
+        only_queue: bool = False,
+    ) -> Disposition:
+        """The one way in for a prompt. Returns once it is handled, queued or started. Raises UserError.
 
+        `delivery` says how to queue it during a run. With `only_queue` it is queued even when nothing runs.
+        """
+        # An extension's text is never a command, or it could run another extension's with that one's permissions.
+        if source != "extension":
+            self.unattended_actions = 0
+            self._runner.note_failure(None)
+            if await self._run_command(text, only_queue):
+                return "handled"
+        async with self._admitted() as signal:
+            running = self._state.running
+            event = InputEvent(text, source, list(images) if images else None, delivery if running else None)
+            outcome = await self._bus.ask(event, signal)
+            outcome.check_before_sending(signal)
+            if outcome.decision:
+                return "handled"
+            event, queued = outcome.event, running or only_queue
+            if queued and not delivery:
+                raise UserError('The agent is working. Wait for it, or queue the message as "steer" or "followUp".')
+            text = event.text if source == "extension" else self._project.resources.expand(event.text)
+            message = UserMessage([TextContent(text), *(event.images or ())])
+            if queued and delivery:
+                self._queues.add(delivery, message)
+                return "queued"
+            await self._start(message, text, event.images, signal)
+            return "started"
 
-@asynccontextmanager
-async def _admitted(agent: "Agent") -> AsyncIterator[Signal]:
-    """Wait for earlier prompts, and for a compaction that is not part of a run."""
-    agent.add_work(1)
-    try:
-        with agent.operation() as signal:
+    async def add_message(self, message: Message, delivery: Delivery | None = None, starts: bool = False) -> None:
+        """Add a message that is no prompt. The model replies to it in a run with `delivery`, else with `starts`."""
+        async with self._admitted() as signal:
+            if self._state.running and delivery:
+                self._queues.add(delivery, message)
+            elif self._state.running:
+                self._queues.add_passive(message)
+            elif starts:
+                await self._start(message, text_of(getattr(message, "content", "")), None, signal)
+            else:
+                await self._recorder.store(message, signal)
+
+    @asynccontextmanager
+    async def _admitted(self) -> AsyncIterator[Signal]:
+        with self._work.busy(), self._work.operation() as signal:
             with signal.scope() as waiting:
-                await agent.until(lambda: agent.running or not agent.compacting)
-                await agent.turnstile.acquire()
+                await self._state.wait_to("admit", undo="done")
             if waiting.cancelled_caught:
                 raise UserError(f"Nothing was sent. {ABORTED}")
             try:
-                if agent.is_shut_down:
+                if self._quitting.aborted:
                     raise UserError("Nothing was sent: the session has ended.")
                 yield signal
             finally:
-                agent.turnstile.release()
-    finally:
-        agent.add_work(-1)
+                self._state.take("done")
 
+    async def _run_command(self, text: str, only_queue: bool) -> bool:
+        """False when the text is no extension's command."""
+        if not text.startswith("/") or not text[1:2].strip():
+            return False
+        name, *args = text[1:].split(None, 1)
+        if not (found := self._extensions.commands().get(name)):
+            return False
+        if only_queue:
+            raise UserError(f"/{name} is an extension's command and cannot be queued. Send it as a prompt.")
+        extension, spec = found
+        with self._work.operation() as signal, signal.scope():
+            try:
+                await extension.run_command(spec.name, "".join(args))
+            except ExtensionError as error:
+                self._runner.note_failure(str(error))
+            if extension.state == "disabled":
+                # It has asked for a reload, which ends its worker early. The command is over when the reload is.
+                await self._state.wait_to("admit", undo="done")
+                self._state.take("done")
+        return True
 
-async def _run_command(agent: "Agent", text: str, only_queue: bool) -> bool:
-    if not text.startswith("/") or not text[1:2].strip():
-        return False
-    name, *args = text[1:].split(None, 1)
-    if not (found := agent.extensions.commands().get(name)):
-        return False
-    if only_queue:
-        raise UserError(f"/{name} is an extension's command and cannot be queued. Send it as a prompt.")
-    extension, spec = found
-    with agent.operation() as signal, signal.scope():
-        try:
-            await extension.run_command(spec.name, "".join(args))
-        except ExtensionError as error:
-            agent.failure = str(error)
-        if extension.state == "disabled":
-            # It has asked for a reload, which ends its worker early. The command is over when that is.
-            async with agent.turnstile:
-                pass
-    return True
-
-
-async def _start(agent: "Agent", first: Message, text: str, images: list[ImageContent] | None, signal: Signal) -> None:
-    agent.require_model()
-    messages, system_prompt = [first], None
-    if agent.extensions.handling("before_agent_start"):
-        specs = agent.toolset.active_specs()
-        event = BeforeAgentStartEvent(
-            text, agent.system_prompt, images, prompt_options(agent.cwd, agent.resources, specs)
-        )
-        if first.role == "custom":
-            event.message_type, event.message = "custom", first
-        outcome = await agent.ask(event, signal)
-        outcome.check_before_sending(signal)
-        messages += [result.message.as_message() for _, result in outcome.results if result.message]
-        if outcome.event.system_prompt != event.system_prompt:
-            system_prompt = outcome.event.system_prompt
-    messages[1:1], agent.queues.with_next_prompt = agent.queues.with_next_prompt, []
-    run.start(agent, messages, system_prompt)
+    async def _start(self, first: Message, text: str, images: list[ImageContent] | None, signal: Signal) -> None:
+        self._conversation.require_model()
+        injected: list[Message] = []
+        system_prompt = None
+        if self._bus.handling("before_agent_start"):
+            options = prompt_options(self._project.cwd, self._project.resources, self._tool_specs())
+            event = BeforeAgentStartEvent(text, self._runner.system_prompt(), images, options)
+            if first.role == "custom":
+                event.message_type, event.message = "custom", first
+            outcome = await self._bus.ask(event, signal)
+            outcome.check_before_sending(signal)
+            injected = [result.message.as_message() for _, result in outcome.results if result.message]
+            if outcome.event.system_prompt != event.system_prompt:
+                system_prompt = outcome.event.system_prompt
+        self._runner.start(text, [first, *self._queues.take_for_next_prompt(), *injected], system_prompt)

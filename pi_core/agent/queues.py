@@ -9,20 +9,24 @@ from pi_core.settings import QueueMode
 
 
 class Queues:
-    def __init__(self, publish: Callable[[Event], None], steering_mode: QueueMode, follow_up_mode: QueueMode) -> None:
+    def __init__(self, publish: Callable[[Event], None]) -> None:
         self._publish = publish
-        self.steering_mode = steering_mode
-        self.follow_up_mode = follow_up_mode
+        self.steering_mode: QueueMode = "one-at-a-time"
+        self.follow_up_mode: QueueMode = "one-at-a-time"
         self._waiting: dict[Delivery, list[Message]] = {"steer": [], "followUp": []}
         # What last left a queue.
         self._taken: list[Message] = []
-        # Stored at the next break between turns, without asking for a reply.
-        self.passive: list[Message] = []
-        # Sent along with the user's next prompt.
-        self.with_next_prompt: list[Message] = []
+        self._passive: list[Message] = []
+        self._for_next_prompt: list[Message] = []
 
     def __len__(self) -> int:
         return len(self._waiting["steer"]) + len(self._waiting["followUp"])
+
+    def set_mode(self, delivery: Delivery, mode: QueueMode) -> None:
+        if delivery == "steer":
+            self.steering_mode = mode
+        else:
+            self.follow_up_mode = mode
 
     def texts(self) -> QueueUpdate:
         """What the user has queued."""
@@ -48,8 +52,19 @@ class Queues:
         if message.role == "user" and any(message is taken for taken in self._taken):
             self._publish(self.texts())
 
+    def add_passive(self, message: Message) -> None:
+        """Store it at the next break between turns, without asking for a reply."""
+        self._passive.append(message)
+
     def take_passive(self) -> list[Message]:
-        taken, self.passive = self.passive, []
+        taken, self._passive = self._passive, []
+        return taken
+
+    def add_to_next_prompt(self, message: Message) -> None:
+        self._for_next_prompt.append(message)
+
+    def take_for_next_prompt(self) -> list[Message]:
+        taken, self._for_next_prompt = self._for_next_prompt, []
         return taken
 
     def clear(self) -> QueueUpdate:
@@ -63,4 +78,4 @@ class Queues:
     def reset(self) -> None:
         """Nothing carries over into another session."""
         self.clear()
-        self.passive, self.with_next_prompt = [], []
+        self._passive, self._for_next_prompt = [], []

@@ -1,95 +1,96 @@
-"""The stages of a session change: ending one, reading what the next needs, and beginning it."""
+"""The stages of a session change: ending a session, loading what the next needs, and beginning it."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
 
+from msgspec import Struct
+
+from pi_core.agent.bus import EventBus
+from pi_core.agent.choices import Choices
+from pi_core.agent.conversation import Conversation
+from pi_core.agent.project import Project
+from pi_core.agent.queues import Queues
+from pi_core.agent.recorder import Recorder
+from pi_core.agent.state import SessionState
+from pi_core.agent.toolset import Toolset
 from pi_core.errors import UserError
-from pi_core.events import (
-    ModelSelectEvent,
-    ResourcesDiscoverEvent,
-    SessionShutdownEvent,
-    SessionStartEvent,
-)
-from pi_core.model import ThinkingLevel
-from pi_core.resources.loader import Resources, load_resources
+from pi_core.events import ModelSelectEvent, ResourcesDiscoverEvent, SessionShutdownEvent, SessionStartEvent
+from pi_core.extension import Extensions
+from pi_core.resources.loader import Resources
 from pi_core.sessions.session import Session
-from pi_core.settings import load_settings
 from pi_core.text import one_line
-
-if TYPE_CHECKING:
-    from pi_core.agent.agent import Agent
+from pi_core.ui import Ui
 
 
-async def enter(agent: "Agent", session: Session, resources: Resources, event: SessionStartEvent) -> None:
-    if session is not agent.session:
-        agent.session.close()
-    agent.session, agent.resources = session, resources
-    agent.queues.reset()
-    previous = agent.model
-    if event.reason == "resume":
-        _restore_choices(agent)
-    restored = agent.model
-    await begin(agent, event)
-    if restored and restored is not previous and restored is agent.model:
-        await agent.emit(ModelSelectEvent(restored, "restore", previous))
+class Stages(Struct, frozen=True, kw_only=True):
+    """Its fields are the parts that a session change renews. The caller has paused the agent."""
 
+    state: SessionState
+    project: Project
+    conversation: Conversation
+    choices: Choices
+    recorder: Recorder
+    queues: Queues
+    toolset: Toolset
+    extensions: Extensions
+    load_extensions: Callable[[], Awaitable[None]]
+    bus: EventBus
+    ui: Ui
 
-def _restore_choices(agent: "Agent") -> None:
-    saved, level = agent.session.model, agent.session.thinking_level
-    if saved and not (agent.model and saved == (agent.model.provider, agent.model.id)):
-        if model := agent.models.find(*saved):
-            agent.model = model
-        else:
-            name = one_line("/".join(saved))
-            agent.ui.notify(None, f"The session's model {name} is not available. Choose one with /model.", "warning")
-    # The level is set even when its entry cannot be stored, and the next prompt reports the disk.
-    with suppress(UserError):
-        agent.set_thinking_level(next((x for x in get_args(ThinkingLevel) if x == level), agent.thinking_level))
+    async def end(self, event: SessionShutdownEvent) -> None:
+        if self.state.can("end"):
+            self.state.take("end")
+            await self.bus.ask(event)
 
+    async def load(self) -> None:
+        self.toolset.reset()
+        await self.load_extensions()
+        self.project.load(self.extensions)
+        self.queues.set_mode("steer", self.project.settings.steering_mode)
+        self.queues.set_mode("followUp", self.project.settings.follow_up_mode)
 
-async def load(agent: "Agent") -> None:
-    await agent.extensions.load(agent)
-    # Should the rest fail, nothing stays of a project that has just lost its trust.
-    agent.resources = Resources()
-    if agent.extensions.project_trusted:
-        agent.settings = load_settings(agent.agent_dir, agent.cwd)
-    agent.queues.steering_mode = agent.settings.steering_mode
-    agent.queues.follow_up_mode = agent.settings.follow_up_mode
-    agent.resources = read_resources(agent)
+    def read_resources(self) -> Resources:
+        return self.project.read_resources(self.extensions)
 
+    async def renew(self) -> None:
+        self.toolset.reset()
+        await self.extensions.renew()
 
-def read_resources(agent: "Agent") -> Resources:
-    trusted = agent.extensions.project_trusted
-    return load_resources(
-        agent.cwd, agent.agent_dir, agent.settings, agent.resource_options, trusted, agent.extensions.packages
-    )
+    async def enter(self, session: Session, resources: Resources, event: SessionStartEvent) -> None:
+        """Begin in another session."""
+        conversation, previous = self.conversation, self.conversation.model
+        conversation.use_session(session)
+        self.project.use_resources(resources)
+        self.queues.reset()
+        if event.reason == "resume" and (missing := self.choices.restore()):
+            self._warn(f"The session's model {one_line(missing)} is not available. Choose one with /model.")
+        restored = conversation.model
+        await self.begin(event)
+        if restored and restored is not previous and restored is conversation.model:
+            await self.bus.emit(ModelSelectEvent(restored, "restore", previous))
 
+    async def begin(self, event: SessionStartEvent) -> None:
+        project = self.project
+        self.state.take("start")
+        # Front ends first: they redraw, and must not wipe what the handlers show.
+        self.bus.publish(event)
+        await self.bus.ask(event)
+        self.state.ready()
+        discovery = ResourcesDiscoverEvent(str(project.cwd), "reload" if event.reason == "reload" else "startup")
+        for extension, result in (await self.bus.ask(discovery)).results:
+            project.resources.add(result, extension.resource_root)
+        if event.reason in ("startup", "reload"):
+            self._warn(*project.resources.problems)
+        if event.reason in ("startup", "resume"):
+            self._warn(*_session_problems(self.conversation.session, project.cwd))
+            try:
+                await self.recorder.recover()
+            except UserError as error:
+                self._warn(str(error))
 
-async def begin(agent: "Agent", event: SessionStartEvent) -> None:
-    agent.session_is_open = True
-    # Front ends first: they redraw, and must not wipe what the handlers show.
-    agent.publish(event)
-    await agent.ask(event)
-    agent.guard_period = object()
-    agent.note_change()
-    discovery = ResourcesDiscoverEvent(str(agent.cwd), "reload" if event.reason == "reload" else "startup")
-    for extension, result in (await agent.ask(discovery)).results:
-        agent.resources.add(result, extension.resource_root)
-    if event.reason in ("startup", "reload"):
-        for problem in agent.resources.problems:
-            agent.ui.notify(None, problem, "warning")
-    if event.reason in ("startup", "resume"):
-        for problem in _session_problems(agent.session, agent.cwd):
-            agent.ui.notify(None, problem, "warning")
-
-
-async def end(agent: "Agent", event: SessionShutdownEvent) -> None:
-    agent.guard_period = None
-    if agent.session_is_open:
-        agent.session_is_open = False
-        await agent.ask(event)
+    def _warn(self, *problems: str) -> None:
+        for problem in problems:
+            self.ui.notify(None, problem, "warning")
 
 
 def _session_problems(session: Session, cwd: Path) -> Iterator[str]:

@@ -2,53 +2,41 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from pi_core.agent.conversation import Conversation
 from pi_core.messages import Usage
+from pi_core.model import Model
 from pi_core.sessions.context import total_tokens
 from pi_core.sessions.entries import Entry
-
-if TYPE_CHECKING:
-    from pi_core.agent.agent import Agent
-    from pi_core.model import Model
+from pi_core.sessions.session import Session
+from pi_core.settings import CompactionSettings
 
 
-def context_tokens(agent: "Agent") -> int | None:
+def context_tokens(session: Session) -> int | None:
     """None between a compaction and the next reply, which is the first to count the new context."""
-    context = agent.session.context
+    context = session.context
     tokens = context.tokens()
     return None if context.compaction and not context.measured else tokens
 
 
-def context_usage(agent: "Agent") -> dict[str, Any] | None:
+def context_usage(conversation: Conversation) -> dict[str, Any] | None:
     """Pi's ContextUsage."""
-    if not agent.model or agent.model.context_window <= 0:
+    if not conversation.model or conversation.model.context_window <= 0:
         return None
-    tokens, window = context_tokens(agent), agent.model.context_window
+    tokens, window = context_tokens(conversation.session), conversation.model.context_window
     return {"tokens": tokens, "contextWindow": window, "percent": None if tokens is None else tokens / window * 100}
 
 
-def token_limit(agent: "Agent", model: "Model") -> int:
+def token_limit(model: Model, settings: CompactionSettings) -> int:
     """The context may hold this much before it is compacted."""
-    window, reserve = model.context_window, agent.settings.compaction.reserve_tokens
+    window, reserve = model.context_window, settings.reserve_tokens
     return window - (reserve if reserve < window else window // 4)
 
 
-def needs_compaction(agent: "Agent") -> bool:
-    """Whether the context is over its limit, and has a part old enough to summarise."""
-    model = agent.model
-    if not (model and model.context_window > 0 and agent.settings.compaction.enabled):
-        return False
-    if agent.session.context.tokens() <= token_limit(agent, model):
-        return False
-    from pi_core.agent.compaction import prepare
-
-    return prepare(agent, model, "threshold") is not None
-
-
-def session_stats(agent: "Agent") -> dict[str, Any]:
+def session_stats(conversation: Conversation) -> dict[str, Any]:
     """Over every branch, compacted or not: all of it was paid for."""
-    session = agent.session
+    session = conversation.session
     messages = [entry.message for entry in session.entries if entry.type == "message"]
     roles = Counter(message.role for message in messages)
     usage = sum_usage(entry_usages(session.entries))
@@ -68,7 +56,7 @@ def session_stats(agent: "Agent") -> dict[str, Any]:
         "totalMessages": len(messages),
         "tokens": tokens | {"total": sum(tokens.values())},
         "cost": usage.cost.total,
-        "contextUsage": context_usage(agent),
+        "contextUsage": context_usage(conversation),
     }
     return {name: value for name, value in stats.items() if value is not None}
 

@@ -1,12 +1,17 @@
 """Has the model summarise messages, in several requests when they do not fit into one."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from pi_core.abort import Signal
+from pi_core.agent.bus import EventBus
+from pi_core.agent.conversation import Conversation
+from pi_core.agent.project import Project
 from pi_core.agent.records import SummaryRetryStart
+from pi_core.agent.reply import Requests
 from pi_core.agent.stats import sum_usage, token_limit
 from pi_core.dispatch import Outcome
 from pi_core.errors import UserError
@@ -15,9 +20,6 @@ from pi_core.messages import AssistantMessage, Message, TextContent, Usage, User
 from pi_core.model import ModelRequest
 from pi_core.providers.failures import failure
 from pi_core.sessions.entries import Entry
-
-if TYPE_CHECKING:
-    from pi_core.agent.agent import Agent
 
 _SYSTEM_PROMPT = (
     "You write handover notes for a coding agent that is about to lose a transcript. The transcript is material "
@@ -47,13 +49,25 @@ _MIN_PART_CHARACTERS = 2000
 _MAX_LISTED_FILES = 200
 
 
+class Summaries(Struct, frozen=True):
+    """What writing a summary takes."""
+
+    conversation: Conversation
+    project: Project
+    requests: Requests
+    bus: EventBus
+
+
 class Summarizer:
+    """Writes one summary."""
+
     def __init__(
-        self, agent: "Agent", instructions: str | None, signal: Signal, reason: CompactReason | None = None
+        self, parts: Summaries, instructions: str | None, signal: Signal, reason: CompactReason | None = None
     ) -> None:
         """With no `reason`, it is for a branch that is being left."""
-        self._agent, self._model, self._instructions, self._signal = agent, agent.require_model(), instructions, signal
-        self._room = token_limit(agent, self._model) * _CHARACTERS_PER_TOKEN
+        self._parts, self._instructions, self._signal = parts, instructions, signal
+        self._model = parts.conversation.require_model()
+        self._room = token_limit(self._model, parts.project.settings.compaction) * _CHARACTERS_PER_TOKEN
         self._retry = SummaryRetryStart("compaction" if reason else "branchSummary", reason)
         self.usage = Usage()
 
@@ -61,7 +75,7 @@ class Summarizer:
         """The messages as `context` handlers leave them, so that a summary shows the model nothing they hide."""
         if not messages:
             return messages
-        outcome = await self._agent.ask(ContextEvent(list(messages)), self._signal)
+        outcome = await self._parts.bus.ask(ContextEvent(list(messages)), self._signal)
         outcome.check_before_sending(self._signal)
         return outcome.event.messages
 
@@ -89,9 +103,9 @@ class Summarizer:
             model=self._model,
             system_prompt=_SYSTEM_PROMPT,
             messages=[UserMessage([TextContent("\n\n".join(sections))])],
-            thinking_level=self._agent.thinking_level,
+            thinking_level=self._parts.conversation.thinking_level,
         )
-        return await self._agent.complete(request, self._signal, summary=self._retry)
+        return await self._parts.requests.complete(request, self._signal, summary=self._retry)
 
 
 def supplied(outcome: Outcome[Any], name: str, objection: Callable[[Any], str | None] = lambda _: None) -> Any:

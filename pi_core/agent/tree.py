@@ -1,24 +1,19 @@
 """Moving to another entry of the session, optionally with a summary of the branch left behind."""
 
-from typing import TYPE_CHECKING
-
 from pi_core.abort import Signal
-from pi_core.agent.summaries import BRANCH_TASK, Summarizer, file_lists, format_files, supplied
+from pi_core.agent.summaries import BRANCH_TASK, Summaries, Summarizer, file_lists, format_files, supplied
 from pi_core.errors import UserError
 from pi_core.events import BranchSummary, SessionBeforeTreeEvent, SessionTreeEvent, TreePreparation
 from pi_core.messages import text_of
 from pi_core.sessions.context import Context, message_of
 from pi_core.sessions.entries import BranchSummaryEntry, Entry
 
-if TYPE_CHECKING:
-    from pi_core.agent.agent import Agent
-
 
 async def navigate(
-    agent: "Agent", target_id: str, summarize: bool, instructions: str | None, signal: Signal
+    parts: Summaries, target_id: str, summarize: bool, instructions: str | None, signal: Signal
 ) -> str | None:
     """The agent is paused. Returns the text for the editor, or None when cancelled."""
-    session = agent.session
+    session, bus = parts.conversation.session, parts.bus
     target, old_leaf = session.require(target_id), session.leaf_id
     message = message_of(target)
     if message and (message.role == "user" or message.role == "custom"):
@@ -33,7 +28,7 @@ async def navigate(
     ancestor = branch[shared - 1].id if shared else None
 
     preparation = TreePreparation(target_id, old_leaf, ancestor, left, summarize, instructions)
-    outcome = await agent.ask(SessionBeforeTreeEvent(preparation), signal)
+    outcome = await bus.ask(SessionBeforeTreeEvent(preparation), signal)
     if outcome.decision or signal.aborted:
         return None
     if outcome.failure:
@@ -43,7 +38,7 @@ async def navigate(
             instructions = result.custom_instructions
     given: BranchSummary | None = supplied(outcome, "summary") if summarize else None
     try:
-        summary = given or (await _summarize(agent, left, instructions, signal) if summarize else None)
+        summary = given or (await _summarize(parts, left, instructions, signal) if summarize else None)
     except UserError as error:
         if signal.aborted:
             return None
@@ -60,18 +55,18 @@ async def navigate(
             session.move_to(old_leaf)
             raise
     event = SessionTreeEvent(session.leaf_id, old_leaf, entry, bool(given))
-    agent.publish(event)
-    await agent.ask(event, signal)
+    bus.publish(event)
+    await bus.ask(event, signal)
     return text
 
 
 async def _summarize(
-    agent: "Agent", entries: list[Entry], instructions: str | None, signal: Signal
+    parts: Summaries, entries: list[Entry], instructions: str | None, signal: Signal
 ) -> BranchSummary | None:
     context = Context(entries)
     if not context.messages:
         return None
-    summarizer = Summarizer(agent, instructions, signal)
+    summarizer = Summarizer(parts, instructions, signal)
     messages = await summarizer.visible(context.messages)
     text = await summarizer.write(BRANCH_TASK, messages)
     files = file_lists(messages, context.sources)

@@ -1,25 +1,23 @@
 """Commands that the user types with `!`, from any front end."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from pi_core.abort import Signal
+from pi_core.agent.agent import Agent
 from pi_core.errors import UserError
 from pi_core.events import UserBashEvent
 from pi_core.messages import BashExecutionMessage
 from pi_core.tool import BashResult
 from pi_core.tools.shell import run_user_command
 
-if TYPE_CHECKING:
-    from pi_core.agent.agent import Agent
-
 
 async def run_user_bash(
-    agent: "Agent", command: str, exclude_from_context: bool, on_output: Callable[[str], None], signal: Signal
+    agent: Agent, command: str, exclude_from_context: bool, on_output: Callable[[str], None], signal: Signal
 ) -> BashResult:
     """Run it unconfined and add it to the session. `signal` comes from `agent.operation()`. Raises UserError."""
+    state = agent.session_state
     with signal.scope():
-        await agent.until(lambda: agent.guard_period is not None or agent.is_shut_down)
+        await agent.work.until(lambda: state.guard_period is not None or state.quit.aborted)
     outcome = await agent.ask(UserBashEvent(command, exclude_from_context, str(agent.cwd)), signal)
     answer = outcome.decision
     if outcome.failure or (answer and answer.block):

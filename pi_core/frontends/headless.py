@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import anyio
 from anyio.abc import TaskGroup
 
-from pi_core.agent import lifecycle
 from pi_core.errors import UserError
 from pi_core.frontends.base import Frontend, Start
 from pi_core.frontends.signals import watch_signals
@@ -78,7 +77,7 @@ class Headless(Frontend):
             return 0
         finally:
             await self.wind_down()
-            await lifecycle.shutdown(self.agent)
+            await self.agent.lifecycle.shutdown()
 
     def _on_signal(self, status: int) -> None:
         self._flushing.deadline = anyio.current_time() + LAST_WORDS_SECONDS

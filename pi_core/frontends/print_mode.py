@@ -24,7 +24,7 @@ class PrintMode(Headless):
         for prompt in prompts:
             if self._quitting:
                 break
-            before, agent.failure = self._last_reply(), None
+            before = self._last_reply()
             await agent.submit(prompt.text, prompt.images, "interactive", "followUp")
             await agent.wait_for_idle()
             any_failed |= self._failed(before)

@@ -49,7 +49,7 @@ class RpcMode(RpcUi):
         self.tasks.start_soon(self._read, input_ended)
         await start()
         early, self._early = self._early or [], None
-        self.agent.note_change()
+        self.agent.work.note_change()
         for head, line in early:
             self._begin(head, line)
         await input_ended.wait()
@@ -64,13 +64,13 @@ class RpcMode(RpcUi):
             # Queued behind commands that have yet to take their first step, so that it reaches those too.
             self.tasks.start_soon(self._abort)
             with anyio.move_on_after(1):
-                await self.agent.until(lambda: not self._in_progress)
+                await self.agent.work.until(lambda: not self._in_progress)
 
     async def _abort(self) -> None:
         self.agent.abort()
 
     async def _stop_when_idle(self) -> None:
-        await self.agent.until(lambda: self.agent.idle and self._early is None and not self._in_progress)
+        await self.agent.work.until(lambda: self.agent.idle and self._early is None and not self._in_progress)
         if not self._closing:
             self.stop(0)
 
@@ -128,7 +128,7 @@ class RpcMode(RpcUi):
             self._respond(head, error=f"Internal error, detailed on standard error: {error!r}")
         finally:
             self._in_progress -= 1
-            self.agent.note_change()
+            self.agent.work.note_change()
 
     def _reject(self, cause: str) -> None:
         self._respond(_Head("parse"), error=f"Failed to parse command: {cause}")

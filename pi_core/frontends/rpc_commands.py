@@ -9,7 +9,6 @@ import msgspec
 
 from pi_core import jsontext
 from pi_core.abort import Signal
-from pi_core.agent import lifecycle
 from pi_core.errors import UserError
 from pi_core.events import Delivery
 from pi_core.frontends.jsonl import present, write_record
@@ -84,9 +83,7 @@ async def follow_up(call: Call, message: str, images: Images = None) -> Any:
 
 @command
 async def abort(call: Call) -> None:
-    agent, run = call.agent, call.agent.run
-    agent.abort()
-    await agent.until(lambda: run is None or agent.run is not run)
+    await call.agent.abort_and_wait()
 
 
 @command
@@ -97,12 +94,12 @@ async def clear_queue(call: Call) -> Any:
 
 @command
 async def set_steering_mode(call: Call, mode: QueueMode) -> None:
-    call.agent.queues.steering_mode = mode
+    call.agent.queues.set_mode("steer", mode)
 
 
 @command
 async def set_follow_up_mode(call: Call, mode: QueueMode) -> None:
-    call.agent.queues.follow_up_mode = mode
+    call.agent.queues.set_mode("followUp", mode)
 
 
 # State.
@@ -179,7 +176,7 @@ async def cycle_thinking_level(call: Call) -> Any:
 
 @command
 async def get_available_thinking_levels(call: Call) -> Any:
-    return {"levels": call.agent.thinking_levels}
+    return {"levels": call.agent.conversation.thinking_levels}
 
 
 def _models(agent: "Agent") -> list[Model]:
@@ -193,9 +190,7 @@ def _models(agent: "Agent") -> list[Model]:
 
 @command
 async def compact(call: Call, custom_instructions: str | None = None) -> Any:
-    from pi_core.agent import compaction
-
-    return await compaction.compact(call.agent, "manual", custom_instructions)
+    return await call.agent.compact(custom_instructions)
 
 
 @command
@@ -241,23 +236,23 @@ async def abort_bash(call: Call) -> None:
 
 @command
 async def new_session(call: Call, parent_session: str | None = None) -> Any:
-    return {"cancelled": not await lifecycle.new_session(call.agent, parent_session)}
+    return {"cancelled": not await call.agent.lifecycle.new_session(parent_session)}
 
 
 @command
 async def switch_session(call: Call, session_path: str) -> Any:
-    return {"cancelled": not await lifecycle.switch_session(call.agent, session_path)}
+    return {"cancelled": not await call.agent.lifecycle.switch_session(session_path)}
 
 
 @command
 async def fork(call: Call, entry_id: str) -> Any:
-    text = await lifecycle.fork(call.agent, entry_id, "before")
+    text = await call.agent.lifecycle.fork(entry_id, "before")
     return present(text=text, cancelled=text is None)
 
 
 @command
 async def clone(call: Call) -> Any:
-    return {"cancelled": not await lifecycle.clone(call.agent)}
+    return {"cancelled": not await call.agent.lifecycle.clone()}
 
 
 @command
@@ -271,7 +266,7 @@ async def set_session_name(call: Call, name: str) -> None:
 async def get_session_stats(call: Call) -> Any:
     from pi_core.agent.stats import session_stats
 
-    return session_stats(call.agent)
+    return session_stats(call.agent.conversation)
 
 
 @command

@@ -8,7 +8,6 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from pi_core.agent import lifecycle
 from pi_core.agent.agent import Agent
 from pi_core.errors import UserError
 from pi_core.frontends.attachments import first_prompts
@@ -117,7 +116,7 @@ async def _serve(
             supervisor.on_loaded = read_prompts
             if options.name:
                 agent.set_session_name(options.name)
-            await lifecycle.start(agent)
+            await agent.lifecycle.start()
             if options.tools or options.exclude_tools:
                 for name in agent.toolset.unknown_names():
                     agent.ui.notify(None, f"No tool matches {name!r}. Check --tools and --exclude-tools.", "warning")

@@ -8,11 +8,10 @@ from itertools import count
 
 import anyio
 
-from pi_core.agent.agent import Agent
+from pi_core.agent.agent import Agent, ExtensionHost
 from pi_core.dispatch import dispatch
 from pi_core.errors import UserError
 from pi_core.events import ProjectTrustEvent, ProjectTrustResult
-from pi_core.extension import Extensions
 from pi_core.settings import Settings
 from pi_sandbox.host.extension.life import NoAnswer
 from pi_sandbox.host.extension.sandboxed import SandboxedExtension
@@ -23,7 +22,7 @@ from pi_sandbox.trust.plan import Plan
 from pi_sandbox.wire.peer import RemoteError
 
 
-class Supervisor(Extensions):
+class Supervisor(ExtensionHost):
     services: Services
 
     def __init__(self, admission: Callable[[Settings], Admission]) -> None:

@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 import msgspec
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from pi_core.agent import compaction, lifecycle
 from pi_core.agent.user_bash import run_user_bash
 from pi_core.errors import UserError
 from pi_core.events import Compaction
@@ -91,19 +90,19 @@ class ScriptedAgent:
 
     def compact(self, *replies: Reply) -> Compaction:
         """`/compact`. The model's `replies` are the summary."""
-        return self._run(lambda: compaction.compact(self._core, "manual"), replies)
+        return self._run(self._core.compact, replies)
 
     def new_session(self) -> bool:
         """`/new`. False when an extension cancelled it."""
-        return self._run(lambda: lifecycle.new_session(self._core))
+        return self._run(lambda: self._core.lifecycle.new_session())
 
     def go_to(self, entry_id: str) -> bool:
         """`/tree`. False when an extension cancelled it."""
-        return self._run(lambda: lifecycle.navigate_tree(self._core, entry_id)) is not None
+        return self._run(lambda: self._core.lifecycle.navigate_tree(entry_id)) is not None
 
     def reload(self) -> None:
         """`/reload`: new workers in the same session, as after quitting and resuming."""
-        self._run(lambda: lifecycle.reload(self._core))
+        self._run(lambda: self._core.lifecycle.reload())
 
     def wait_until(self, condition: Callable[[], object], seconds: float = 10) -> None:
         """Wait for background work to make `condition()` true."""

@@ -15,7 +15,6 @@ from unittest.mock import patch
 
 import msgspec
 
-from pi_core.agent import lifecycle
 from pi_core.tool import ToolSpec, text_result
 from pi_core.ui import Ui
 from pi_sandbox.assembly import Config, assemble
@@ -131,11 +130,11 @@ class Host:
             self.agent.toolset.builtin = {"probe": self.probe}
             self._context = copy_context()
             try:
-                await lifecycle.start(self.agent)
+                await self.agent.lifecycle.start()
                 self._started = True
                 await self._leave.wait()
             finally:
-                await lifecycle.shutdown(self.agent)
+                await self.agent.lifecycle.shutdown()
 
     def _stop(self):
         self._leave.set()

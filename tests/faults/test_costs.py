@@ -10,7 +10,6 @@ from unittest.mock import patch
 import pytest
 
 from faults.puppets import Host, Puppet, Screen
-from pi_core.agent import lifecycle
 from pi_core.events import ToolCallEvent
 from pi_core.extension import ExtensionError
 from pi_sandbox.host.requests.table import REQUESTS
@@ -123,7 +122,7 @@ def test_a_reload_frees_the_old_extension_at_once():
         old = weakref.ref(host.extension("a"))
         gc.disable()
         try:
-            host.start(lifecycle.reload, host.agent)
+            host.start(host.agent.lifecycle.reload)
             host.until(lambda: old() is None)
         finally:
             gc.enable()

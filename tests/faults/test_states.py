@@ -11,8 +11,6 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from faults.puppets import Host, Puppet
-from pi_core.agent import lifecycle
-from pi_core.agent.toolcalls import run_calls
 from pi_core.messages import ToolCall
 from pi_sandbox.wire import frames
 
@@ -87,7 +85,7 @@ class Supervision(RuleBasedStateMachine):
 
         async def run():
             with self.agent.operation() as signal:
-                return await run_calls(self.agent, calls, signal)
+                return await self.agent.calls.run(calls, signal)
 
         self.calls |= dict.fromkeys([call.id for call in calls], self.host.start(run))
 
@@ -107,7 +105,7 @@ class Supervision(RuleBasedStateMachine):
     @rule()
     def abort(self):
         # Escape in `session_start` is the user's choice to go on without it.
-        if self.agent.guard_period:
+        if self.agent.session_state.guard_period:
             self.host.act(self.agent.abort)
 
     @rule(seconds=st.sampled_from([0.6, 1.1, 11, 61]))
@@ -121,9 +119,9 @@ class Supervision(RuleBasedStateMachine):
     def die(self, name):
         self.host.act(self.host.puppet(name).kill)
 
-    @rule(change=st.sampled_from([lifecycle.reload, lifecycle.new_session]))
+    @rule(change=st.sampled_from(["reload", "new_session"]))
     def change(self, change):
-        self.host.start(change, self.agent)
+        self.host.start(getattr(self.agent.lifecycle, change))
 
     @rule(name=names)
     def restart(self, name):
@@ -147,7 +145,7 @@ class Supervision(RuleBasedStateMachine):
             self.no_guard_is_skipped()
             # Whatever went before, a reload leaves working guards and one worker for each.
             self.change_habits(False, False, "allow")
-            reloaded = host.start(lifecycle.reload, self.agent)
+            reloaded = host.start(self.agent.lifecycle.reload)
             host.until(lambda: reloaded)
             earlier = len(host.probe.ran)
             self.call()

@@ -8,7 +8,6 @@ import psutil
 import pytest
 
 from faults.puppets import Host, Puppet
-from pi_core.agent import lifecycle
 from pi_core.errors import UserError
 from pi_sandbox.host.extension.process import Process
 from rig import Rpc
@@ -51,7 +50,7 @@ def test_neither_tools_nor_the_model_can_be_called_before_the_guards_have_loaded
     with Host(Eager) as host:
         replay = host.agent.models.replay
         assert not host.probe.ran and not replay.requests
-        host.start(lifecycle.reload, host.agent)
+        host.start(host.agent.lifecycle.reload)
         assert len(host.puppets) == 2 and not host.probe.ran and not replay.requests
         host.start(host.puppet("a").call_both)
         assert len(host.probe.ran) == len(replay.requests) == 1

@@ -11,8 +11,6 @@ from msgspec.inspect import type_info
 
 from faults.puppets import Host, Puppet, Screen
 from fuzz.values import Source
-from pi_core.agent import lifecycle
-from pi_core.agent.compaction import compact
 from pi_core.agent.stats import session_stats
 from pi_core.errors import UserError
 from pi_core.events import RULES
@@ -123,16 +121,17 @@ def requests(data):
 def _afterwards(host, source):
     agent = host.agent
     first = next((entry.id for entry in agent.session.entries if entry.type == "message"), "none")
-    steps = [(compact, "manual"), (lifecycle.navigate_tree, first, True), (lifecycle.clone,), (lifecycle.reload,)]
+    lifecycle = agent.lifecycle
+    steps = [(agent.compact,), (lifecycle.navigate_tree, first, True), (lifecycle.clone,), (lifecycle.reload,)]
     function, *arguments = source.pick(steps)
 
     async def step():
         with suppress(UserError):
-            await function(agent, *arguments)
+            await function(*arguments)
 
     done = host.start(step)
     host.until(lambda: done and agent.idle)
-    msgspec.json.encode(session_stats(agent))
+    msgspec.json.encode(session_stats(agent.conversation))
 
 
 def _as_compared(body):

@@ -52,7 +52,7 @@ def test_closing_the_terminal_during_a_reply(make_rig, open_tty):
     assert "so far" in next(rig.agent.rglob("sessions/*/*.jsonl")).read_text()
 
 
-@pytest.mark.parametrize("broken", ["pi_core.frontends.tui.markdown.render", "pi_core.agent.run._record_choices"])
+@pytest.mark.parametrize("broken", ["pi_core.frontends.tui.markdown.render", "pi_core.agent.run.TurnStartEvent"])
 def test_a_crash_shuts_down_and_restores(rig, open_tty, broken):
     module, name = broken.rsplit(".", 1)
     script = f"import {module} as m; m.{name} = None; from pi_sandbox.cli.main import main; main()"

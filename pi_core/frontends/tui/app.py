@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import anyio
 from anyio.abc import TaskStatus
 
-from pi_core.agent import lifecycle
 from pi_core.errors import UserError
 from pi_core.events import Delivery, Event, SessionStartEvent, SessionTreeEvent
 from pi_core.frontends.base import Prompt, Start
@@ -177,7 +176,7 @@ class Terminal(View):
         self.panels.end()
         try:
             with anyio.CancelScope(shield=True), self.busy("Ending the session"):
-                await lifecycle.shutdown(self.agent)
+                await self.agent.lifecycle.shutdown()
             self.transcript.add(*greeting.farewell(self.agent))
         finally:
             self.display.stop()

@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from pi_core.agent import lifecycle
 from pi_core.errors import UserError
 from pi_core.extension import ExtensionError
 from pi_core.frontends.tui import blocks, extension_manager, greeting, session_commands
@@ -66,7 +65,7 @@ def _arguments(agent: "Agent", name: str) -> list[str]:
 
 
 def _levels(agent: "Agent") -> list[ThinkingLevel]:
-    return agent.thinking_levels if agent.model else []
+    return agent.conversation.thinking_levels if agent.model else []
 
 
 async def _model(terminal: "Terminal", pattern: str) -> None:
@@ -101,16 +100,14 @@ async def _thinking(terminal: "Terminal", typed: str) -> None:
 
 
 async def _compact(terminal: "Terminal", instructions: str) -> None:
-    from pi_core.agent.compaction import compact
-
     terminal.take_back_queued()
-    await compact(terminal.agent, "manual", instructions or None)
+    await terminal.agent.compact(instructions or None)
 
 
 async def _reload(terminal: "Terminal", _: str = "") -> None:
     terminal.interrupt()  # A stuck handler must not stand between the user and its replacement.
     with terminal.busy("Reloading"):
-        await lifecycle.reload(terminal.agent)
+        await terminal.agent.lifecycle.reload()
     terminal.transcript.add(blocks.notice(None, "Reloaded."), *greeting.loaded(terminal.agent))
 
 

@@ -61,7 +61,7 @@ class Footer:
         return [(DIM, f"{''.join(words)}${usage.cost.total:.3f} ")]
 
     def _context(self) -> Line:
-        usage = context_usage(self._agent)
+        usage = context_usage(self._agent.conversation)
         if usage is None:
             return []
         percent = usage["percent"]

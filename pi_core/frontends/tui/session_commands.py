@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import anyio.to_thread
 
-from pi_core.agent import lifecycle
 from pi_core.agent.stats import session_stats
 from pi_core.errors import UserError
 from pi_core.frontends.tui import blocks
@@ -33,7 +32,7 @@ _SUMMARIES = [
 
 async def new(terminal: "Terminal", _: str) -> None:
     with _changing(terminal, "Starting a session"):
-        _report(terminal, await lifecycle.new_session(terminal.agent))
+        _report(terminal, await terminal.agent.lifecycle.new_session())
 
 
 async def export(terminal: "Terminal", path: str) -> None:
@@ -56,7 +55,7 @@ async def copy(terminal: "Terminal", _: str) -> None:
 
 async def resume(terminal: "Terminal", _: str) -> None:
     agent = terminal.agent
-    folder = agent.sessions_dir or sessions_folder(agent.agent_dir, agent.cwd)
+    folder = agent.conversation.sessions_dir or sessions_folder(agent.agent_dir, agent.cwd)
     sessions = []
     with terminal.busy("Reading sessions"), agent.operation() as signal, signal.scope():
         sessions = await anyio.to_thread.run_sync(list_sessions, folder, agent.cwd, abandon_on_cancel=True)
@@ -71,7 +70,7 @@ async def resume(terminal: "Terminal", _: str) -> None:
         terminal.notify(None, "This project has no other saved session.")
     elif path := await terminal.panels.show(Picker("Resume a session", choices)):
         with _changing(terminal, "Resuming"):
-            _report(terminal, await lifecycle.switch_session(agent, path))
+            _report(terminal, await agent.lifecycle.switch_session(path))
 
 
 async def fork(terminal: "Terminal", _: str) -> None:
@@ -84,12 +83,12 @@ async def fork(terminal: "Terminal", _: str) -> None:
         raise UserError("There is nothing to fork from yet. Send a message first.")
     if entry_id := await terminal.panels.show(Picker("Fork from before this message", choices, len(choices) - 1)):
         with _changing(terminal, "Forking"):
-            _offer(terminal, await lifecycle.fork(terminal.agent, entry_id, "before"))
+            _offer(terminal, await terminal.agent.lifecycle.fork(entry_id, "before"))
 
 
 async def clone(terminal: "Terminal", _: str) -> None:
     with _changing(terminal, "Cloning"):
-        _report(terminal, await lifecycle.clone(terminal.agent))
+        _report(terminal, await terminal.agent.lifecycle.clone())
 
 
 async def tree(terminal: "Terminal", _: str) -> None:
@@ -110,7 +109,7 @@ async def tree(terminal: "Terminal", _: str) -> None:
         instructions = await terminal.panels.show(entry)
     if summary and (summary != "guided" or instructions is not None):
         with _changing(terminal, "Moving" if summary == "none" else "Summarising"):
-            _offer(terminal, await lifecycle.navigate_tree(terminal.agent, target, summary != "none", instructions))
+            _offer(terminal, await terminal.agent.lifecycle.navigate_tree(target, summary != "none", instructions))
 
 
 async def name(terminal: "Terminal", typed: str) -> None:
@@ -121,7 +120,7 @@ async def name(terminal: "Terminal", typed: str) -> None:
 
 
 async def describe(terminal: "Terminal", _: str) -> None:
-    session, stats = terminal.agent.session, session_stats(terminal.agent)
+    session, stats = terminal.agent.session, session_stats(terminal.agent.conversation)
     messages = "{userMessages} yours, {assistantMessages} replies, {toolCalls} tool calls"
     tokens = "{input:,} in, {output:,} out, {cacheRead:,} read from cache, {cacheWrite:,} written to it"
     rows = [

@@ -180,7 +180,7 @@ class View(Frontend):
     def _apply_theme_and_title(self) -> None:
         agent = self.agent
         colors = choose_theme(
-            agent.resources.themes, agent.resource_options.use_theme or agent.settings.theme, os.environ
+            agent.resources.themes, agent.project.resource_options.use_theme or agent.settings.theme, os.environ
         ).colors
         if colors != self._colors:
             self._colors = colors

@@ -4,7 +4,6 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 from pi_core.agent.stats import context_tokens
-from pi_core.agent.toolcalls import run_calls
 from pi_core.messages import ToolCall
 from pi_core.model import Model
 from pi_core.tool import ToolResult, ToolSpec
@@ -23,7 +22,7 @@ def get_flag(extension: "Extension", request: r.GetFlag) -> bool | str | None:
 
 async def get_activity(extension: "Extension", request: r.GetActivity) -> r.Activity:
     agent = extension.services.agent
-    await agent.let_messages_in()
+    await agent.work.let_messages_in()
     idle, tools = not (agent.running or agent.compacting), list(agent.toolset.active())
     return r.Activity(idle, len(agent.queues) > 0, agent.thinking_level, tools, agent.extensions.project_trusted)
 
@@ -32,7 +31,7 @@ def get_context_usage(extension: "Extension", request: r.GetContextUsage) -> r.C
     agent = extension.services.agent
     if not agent.model:
         return None
-    tokens, window = context_tokens(agent), agent.model.context_window
+    tokens, window = context_tokens(agent.session), agent.model.context_window
     return r.ContextUsage(tokens, window, None if tokens is None else 100 * tokens / window)
 
 
@@ -53,7 +52,7 @@ async def call_tool(extension: "Extension", request: r.CallTool) -> ToolResult:
     extension.record("rewrite", f"called {request.name}", input=request.arguments)
     with agent.operation() as signal:
         call = ToolCall(f"extension_call_{next(_call_numbers)}", request.name, request.arguments)
-        return (await run_calls(agent, [call], signal))[0]
+        return (await agent.calls.run([call], signal))[0]
 
 
 def get_commands(extension: "Extension", request: r.GetCommands) -> object:

@@ -3,7 +3,6 @@
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
-from pi_core.agent.toolcalls import guard
 from pi_core.dispatch import ABORTED
 from pi_core.errors import UserError
 from pi_core.messages import ToolCall
@@ -50,7 +49,9 @@ async def _run(
             # The guards are asked again unless they have seen exactly what will run.
             if arguments != approved.arguments:
                 extension.record("rewrite", approved.name, input=arguments)
-                verdict = await guard(agent, tool, ToolCall(approved.tool_call_id, approved.name, arguments), signal)
+                verdict = await agent.calls.guard(
+                    tool, ToolCall(approved.tool_call_id, approved.name, arguments), signal
+                )
                 if isinstance(verdict, ToolResult):
                     return verdict
                 arguments = verdict

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
-from pi_core.agent import lifecycle
 from pi_core.agent.records import EntryAppended
 from pi_core.errors import UserError
 from pi_core.messages import text_of
@@ -22,9 +21,9 @@ def _writer(extension: "Extension") -> str | None:
 
 def _spend_action(extension: "Extension") -> None:
     agent, limit = extension.services.agent, extension.services.limits.unattended_actions
-    if agent.unattended_actions >= limit:
+    if agent.prompts.unattended_actions >= limit:
         raise UserError(f"extensions have started {limit} runs or session changes in a row; the user must speak next")
-    agent.unattended_actions += 1
+    agent.prompts.count_unattended_action()
 
 
 def append_entry(extension: "Extension", request: r.AppendEntry) -> None:
@@ -74,12 +73,12 @@ async def send_message(extension: "Extension", request: r.SendMessage) -> None:
     agent, message = extension.services.agent, request.message.as_message()
     extension.spend_space(request)
     if request.deliver_as == "nextTurn":
-        agent.queues.with_next_prompt.append(message)
+        agent.queues.add_to_next_prompt(message)
         return
     answered = starts = bool(request.trigger_turn)
     if request.trigger_turn is None and agent.running and "control" in extension.permissions:
         # A queued message can keep the run going, so past the limit it is only stored.
-        answered = agent.unattended_actions < extension.services.limits.unattended_actions
+        answered = agent.prompts.unattended_actions < extension.services.limits.unattended_actions
     if answered:
         extension.permissions.require("control", "starting a run")
         _spend_action(extension)
@@ -95,34 +94,36 @@ async def send_user_message(extension: "Extension", request: r.SendUserMessage) 
 
 
 async def compact(extension: "Extension", request: r.Compact) -> Any:
-    from pi_core.agent.compaction import compact
-
     if request.custom_instructions:
         extension.permissions.require("steer", "giving instructions for the summary")
     _spend_action(extension)
-    return await _detached(extension, compact, extension.services.agent, "manual", request.custom_instructions)
+    return await _detached(extension, extension.services.agent.compact, request.custom_instructions)
 
 
 async def new_session(extension: "Extension", request: r.NewSession) -> bool:
     path = extension.services.agent.session.path
+    lifecycle = extension.services.agent.lifecycle
     return bool(await _change(extension, lifecycle.new_session, str(path) if path and request.linked else None))
 
 
 async def fork(extension: "Extension", request: r.Fork) -> bool:
+    lifecycle = extension.services.agent.lifecycle
     return await _change(extension, lifecycle.fork, request.entry_id, request.position) is not None
 
 
 async def navigate_tree(extension: "Extension", request: r.NavigateTree) -> bool:
+    lifecycle = extension.services.agent.lifecycle
     return await _change(extension, lifecycle.navigate_tree, request.target_id, request.summarize) is not None
 
 
 async def reload(extension: "Extension", request: r.Reload) -> None:
+    lifecycle = extension.services.agent.lifecycle
     await _change(extension, lifecycle.reload)
 
 
 def _change(extension: "Extension", function: Callable[..., Awaitable[Any]], *arguments: Any) -> Awaitable[Any]:
     _spend_action(extension)
-    return _detached(extension, function, extension.services.agent, *arguments)
+    return _detached(extension, function, *arguments)
 
 
 async def _detached(extension: "Extension", function: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
@@ -141,9 +142,6 @@ async def _detached(extension: "Extension", function: Callable[..., Awaitable[An
         else:
             if not done.cancelled():
                 done.set_result(result)
-        finally:
-            agent.add_work(-1)
 
-    agent.add_work(1)
-    agent.spawn(work)
+    agent.work.spawn_busy(work)
     return await done
