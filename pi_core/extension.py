@@ -66,16 +66,30 @@ class Extension(Protocol):
 
     name: str
     path: str
-    state: State
-    # Whether a step that changes data fails when this extension gives no answer.
-    must_answer: bool
-    # Event type to handler numbers. They stay while the extension is down, so that its guards still block.
-    handlers: Mapping[str, Sequence[int]]
-    tools: Mapping[str, Tool]
-    commands: Mapping[str, CommandSpec]
-    shortcuts: Mapping[str, ShortcutSpec]
-    # Each is a kind with a tool's name or a custom type.
-    renderers: frozenset[tuple[RenderKind, str]]
+
+    @property
+    def state(self) -> State: ...
+
+    @property
+    def must_answer(self) -> bool:
+        """Whether a step that changes data fails when this extension gives no answer."""
+
+    @property
+    def handlers(self) -> Mapping[str, Sequence[int]]:
+        """Event type to handler numbers. They stay while the extension is down, so that its guards still block."""
+
+    @property
+    def tools(self) -> Mapping[str, Tool]: ...
+
+    @property
+    def commands(self) -> Mapping[str, CommandSpec]: ...
+
+    @property
+    def shortcuts(self) -> Mapping[str, ShortcutSpec]: ...
+
+    @property
+    def renderers(self) -> frozenset[tuple[RenderKind, str]]:
+        """Each is a kind with a tool's name or a custom type."""
 
     async def handle(self, handler: int, event: Event) -> Result | None: ...
 
