@@ -10,9 +10,9 @@ import pytest
 
 from rig import write
 from typescript.support import call
-from typescript.trial import EXAMPLES, OPT_IN, PACKAGE, TABLE
+from typescript.trial import EXAMPLES, MARKS, MODULES, TABLE
 
-pytestmark = OPT_IN
+pytestmark = MARKS
 
 
 def test_the_table_lists_every_example_and_each_that_works_has_a_test():
@@ -93,9 +93,7 @@ def test_event_bus(trial):
 
 def test_file_trigger(trial):
     trigger = Path("/tmp/agent-trigger.txt")
-    if trigger.exists():
-        pytest.skip(f"{trigger} is someone else's")
-    trigger.touch()
+    trigger.touch(exist_ok=False)
     try:
         trial().rpc().shown("Watching")
         trigger.write_text("wake up")
@@ -268,5 +266,5 @@ def test_widget_placement(trial):
 
 def test_with_deps(trial):
     trial(call("parse_duration", duration="2m"))
-    shutil.copytree(Path(PACKAGE).resolve().parents[1] / "ms", trial.folder / "node_modules/ms")
+    shutil.copytree(MODULES / "ms", trial.folder / "node_modules/ms")
     assert trial.rpc().say("go").rig.tool_results() == ["2m = 120000 milliseconds"]

@@ -10,9 +10,9 @@ import pytest
 from pi_core.resources.palettes import PALETTES
 from rig import write
 from typescript.support import call
-from typescript.trial import OPT_IN
+from typescript.trial import MARKS
 
-pytestmark = OPT_IN
+pytestmark = MARKS
 DOWN, ESCAPE = "\x1b[B", "\x1b"
 WAD = Path(os.environ.get("PI_SANDBOX_TEST_WAD", "/usr/share/games/doom/freedoom1.wad"))
 WAIT = {"text": "wait", "stall": True}

@@ -1,7 +1,6 @@
 """Installs one of Pi's examples as the user's own extension, with the grants that docs/typescript.md gives it."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -11,10 +10,16 @@ import pytest
 
 from rig import Rpc, text_of, write
 
-PACKAGE = os.environ.get("PI_SANDBOX_TEST_PI_PACKAGE")
-EXAMPLES = Path(PACKAGE or "", "examples", "extensions")
-OPT_IN = [pytest.mark.typescript, pytest.mark.skipif(not PACKAGE, reason="set PI_SANDBOX_TEST_PI_PACKAGE")]
-_DOCS = (Path(__file__).parents[2] / "docs" / "typescript.md").read_text()
+ROOT = Path(__file__).parents[2]
+# Where install_pi.sh puts them.
+MODULES = ROOT / "build/pi/node_modules"
+EXAMPLES = MODULES / "@earendil-works/pi-coding-agent/examples/extensions"
+MARKS = [
+    pytest.mark.typescript,
+    pytest.mark.examples,
+    pytest.mark.skipif(not EXAMPLES.is_dir(), reason="run tests/typescript/install_pi.sh"),
+]
+_DOCS = (ROOT / "docs" / "typescript.md").read_text()
 TABLE = {name: row for name, *row in re.findall(r"^\| `([a-z-]+)` \| (yes|partly|no) \|(.*)\|$", _DOCS, re.MULTILINE)}
 
 
