@@ -25,11 +25,11 @@ from pi_sandbox.host.services import Services
 from pi_sandbox.host.supervisor import Supervisor
 from pi_sandbox.host.toolbox.tools import Toolbox
 from pi_sandbox.host.watchdog import Watchdog
-from pi_sandbox.kernel.paths import absolute
+from pi_sandbox.kernel.paths import absolute, overlap
 from pi_sandbox.launcher.client import Zygote
+from pi_sandbox.packages import catalog, programs
 from pi_sandbox.places import Places
 from pi_sandbox.removal import remove_tree
-from pi_sandbox.trust import catalog, programs
 from pi_sandbox.trust.admission import Admission, AdmissionOptions
 from pi_sandbox.trust.audit import Audit
 from pi_sandbox.trust.policy import ToolAccess, load_policy
@@ -128,7 +128,14 @@ async def assemble(
             tasks=tasks,
         )
         toolbox.variables = lambda: _session_variables(conversation)
-        toolbox.obeyed = lambda: catalog.obeyed(places, policy, project.settings, config.admission.extensions)
+        toolbox.obeyed = lambda: (
+            policy.paths()
+            + [
+                path
+                for path in catalog.load_paths(places, project.settings, config.admission.extensions)
+                if not overlap(path, places.project)
+            ]
+        )
         supervisor.services = Services(
             agent=agent,
             places=places,

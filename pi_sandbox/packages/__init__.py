@@ -1,1 +1,1 @@
-"""Fetches extensions and their dependencies, running none of their code."""
+"""Finds, hashes and fetches extensions and their dependencies, running none of their code."""

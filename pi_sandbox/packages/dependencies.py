@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pi_core.errors import UserError
 from pi_core.text import one_line
+from pi_sandbox.packages.snapshot import staged
 from pi_sandbox.places import Places
-from pi_sandbox.trust.snapshot import staged
 
 SECONDS = 900
 _PROGRESS = ("Collecting", "Downloading", "Installing", "Resolved", "Prepared")
@@ -40,7 +40,7 @@ async def _run_installer(wanted: list[str], stage: Path, places: Places, progres
 
     import anyio
 
-    from pi_sandbox.trust import programs
+    from pi_sandbox.packages import programs
 
     for name in ("site", "temp"):
         (stage / name).mkdir()
@@ -71,7 +71,7 @@ async def _run_installer(wanted: list[str], stage: Path, places: Places, progres
 def _installer(environ: dict[str, str]) -> list[str]:
     from importlib.util import find_spec
 
-    from pi_sandbox.trust import programs
+    from pi_sandbox.packages import programs
 
     if find_spec("pip"):
         quiet = ["--no-input", "--disable-pip-version-check", "--no-warn-conflicts", "--progress-bar", "off"]

@@ -9,9 +9,9 @@ from pathlib import Path
 from pi_core.errors import UserError
 from pi_core.text import one_line
 from pi_sandbox.kernel.paths import absolute
+from pi_sandbox.packages import discovery, programs
+from pi_sandbox.packages.snapshot import MAX_BYTES, MAX_FILES, Budget, Snapshot
 from pi_sandbox.places import Places
-from pi_sandbox.trust import discovery, programs
-from pi_sandbox.trust.snapshot import MAX_BYTES, MAX_FILES, Budget, Snapshot
 
 BUNDLED = Path(__file__).parents[1] / "bundled"
 GIT_SECONDS = 300

@@ -11,9 +11,9 @@ import msgspec
 
 from pi_core.errors import UserError
 from pi_core.events import RULES
+from pi_sandbox.packages import programs
 from pi_sandbox.places import Places
 from pi_sandbox.removal import remove_tree
-from pi_sandbox.trust import programs
 from pi_sandbox.trust.plan import Plan
 
 ADAPTER = Path(__file__).resolve().parent.parent / "worker" / "node"

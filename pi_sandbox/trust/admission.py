@@ -5,6 +5,7 @@ With none of these, nothing of it loads. The policy then has the last word on ev
 """
 
 import os
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -15,12 +16,13 @@ from pi_core.settings import Settings
 from pi_core.text import one_line
 from pi_core.ui import Ui
 from pi_sandbox.kernel.paths import absolute
+from pi_sandbox.packages import catalog
+from pi_sandbox.packages.discovery import Found
 from pi_sandbox.places import Places
-from pi_sandbox.trust import catalog, decisions, terms
+from pi_sandbox.trust import decisions, grants
 from pi_sandbox.trust.audit import Audit
 from pi_sandbox.trust.candidate import Candidate, Reader
 from pi_sandbox.trust.decisions import Decision, Decisions
-from pi_sandbox.trust.discovery import Found
 from pi_sandbox.trust.plan import Plan
 from pi_sandbox.trust.planner import Planner
 from pi_sandbox.trust.policy import Policy
@@ -32,6 +34,14 @@ class AdmissionOptions(Struct, kw_only=True):
     approve: bool | None = None
     grants: list[str] = []
     timeout: float | None = None
+
+
+def find_extensions(
+    places: Places, policy: Policy, settings: Settings, saved: Decisions, named: Sequence[str]
+) -> list[Found]:
+    guards = [rules.guards for rules in policy.files.values()]
+    most = policy.limits.extensions
+    return catalog.find_all(places, settings, guards=guards, installed=saved.installed, named=named, most=most)
 
 
 class Admission:
@@ -62,7 +72,7 @@ class Admission:
         for one in candidates:
             decision = one.decision(saved)
             if one.asked and self._asks_for_more(one, saved):
-                missing = ", ".join(term for term in one.asked if term not in self._planner.held(one, decision))
+                missing = ", ".join(grant for grant in one.asked if grant not in self._planner.held(one, decision))
                 advice = f"To allow that, run `pi-sandbox grant {one_line(one.found.path, 1000)}`."
                 ui.notify(None, f"{one.found.name} is inside a project, so it lacks {missing}. {advice}", "warning")
             plans += await self._planner.plan(one, decision, ui)
@@ -76,32 +86,32 @@ class Admission:
     async def others(
         self, ui: Ui, verdict: ProjectTrustResult | None, *, ask_again: bool = False
     ) -> tuple[list[Plan], bool]:
-        ruling = self._ruling(verdict, ask_again)
+        preset = self._preset_answer(verdict, ask_again)
         saved = decisions.load(self._places)
         if ask_again:
             self._find(saved)
         project = str(self._places.project)
-        unsettled = ruling is None and (ask_again or project not in saved.projects)
+        unsettled = preset is None and (ask_again or project not in saved.projects)
         unsettled = unsettled and (ask_again or self._project_has_content(saved))
-        trusted = saved.projects.get(project, False) if ruling is None else ruling
+        trusted = saved.projects.get(project, False) if preset is None else preset
         wanted = trusted or (unsettled and ui.mode == "tui")
         enabled = [found for found in self._enabled(saved) if not found.own]
         candidates = self._read([found for found in enabled if wanted or found.origin == "installed"], saved, ui)
 
-        def is_open(one: Candidate) -> bool:
-            if one.found.origin == "project" and (ruling is not None or unsettled):
+        def needs_answer(one: Candidate) -> bool:
+            if one.found.origin == "project" and (preset is not None or unsettled):
                 return unsettled
             return one.decision(saved) is None
 
-        if unsettled or any(map(is_open, candidates)):
-            saved = await self._ask(ui, list(filter(is_open, candidates)), saved, project=unsettled)
-            trusted = saved.projects.get(project, False) if ruling is None else ruling
+        if unsettled or any(map(needs_answer, candidates)):
+            saved = await self._ask(ui, list(filter(needs_answer, candidates)), saved, project=unsettled)
+            trusted = saved.projects.get(project, False) if preset is None else preset
         if unsettled and project not in saved.projects:
             advice = "Run `pi-sandbox trust`, or pass --approve for one run."
             ui.notify(None, f"This project is not trusted, so its extensions and settings are left out. {advice}")
-        if ruling and verdict and verdict.remember and self._options.approve is None:
+        if preset and verdict and verdict.remember and self._options.approve is None:
             saved = self._remember([one for one in candidates if one.found.origin == "project"])
-        return await self._plan_others(candidates, saved, trusted, ruling, ui), trusted
+        return await self._plan_others(candidates, saved, trusted, preset, ui), trusted
 
     def packages(self, plans: list[Plan], ui: Ui) -> list[Package]:
         """The skills, templates and themes of Pi packages, given the extensions that have loaded."""
@@ -112,7 +122,7 @@ class Admission:
 
         return find_packages(plans, self._every or [], self._settings, str(self._places.agent_dir), ui)
 
-    def _ruling(self, verdict: ProjectTrustResult | None, ask_again: bool) -> bool | None:
+    def _preset_answer(self, verdict: ProjectTrustResult | None, ask_again: bool) -> bool | None:
         """The answer about the project that needs no person: the command line's, or else the verdict."""
         if self._options.approve is not None:
             if ask_again:
@@ -127,7 +137,7 @@ class Admission:
         return verdict.trusted == "yes"
 
     async def _plan_others(
-        self, candidates: list[Candidate], saved: Decisions, trusted: bool, ruling: bool | None, ui: Ui
+        self, candidates: list[Candidate], saved: Decisions, trusted: bool, preset: bool | None, ui: Ui
     ) -> list[Plan]:
         plans: list[Plan] = []
         most = self._policy.limits.extensions
@@ -137,7 +147,7 @@ class Admission:
             if one.found.origin == "project":
                 if not trusted:
                     continue
-                if ruling and (self._options.approve or not decision or not decision.load):
+                if preset and (self._options.approve or not decision or not decision.load):
                     decision = Decision()
             if decision is None:
                 command = "trust" if one.found.origin == "project" else f"grant {one.found.name}"
@@ -151,7 +161,7 @@ class Admission:
 
     def _find(self, saved: Decisions) -> list[Found]:
         first = self._every is None
-        self._every = catalog.find_all(self._places, self._policy, self._settings, saved, self._options.extensions)
+        self._every = find_extensions(self._places, self._policy, self._settings, saved, self._options.extensions)
         for name in self._planner.run_grants if first else ():
             if catalog.pick(self._every, name).origin == "policy":
                 raise UserError(f"{name} is the policy's guard, so --grant cannot change it. Leave that out.")
@@ -180,20 +190,20 @@ class Admission:
         for found in every:
             try:
                 one = reader.read(found)
-                self._policy.binding(found.origin, found.source).check_hash(one.digest)
+                self._policy.applying_to(found.origin, found.source).check_hash(one.digest)
                 candidates.append(one)
             except UserError as error:
                 self._leave_out(found, str(error), saved, ui)
         return candidates
 
     def _leave_out(self, found: Found, cause: str, saved: Decisions, ui: Ui) -> None:
-        """One that the user has let stop start-up does so when it changes or breaks, too: it may be a guard."""
+        """One granted `on_failure:stop` may be a guard, so it also stops start-up when it has changed or is broken."""
         held = list(self._planner.run_grants.get(found.name, ()))
         if not (found.origin == "project" and self._options.approve):
             for key, decision in saved.extensions.items():
                 if key == found.key or key.startswith(f"{found.key}/"):
                     held += decision.granted
-        self._planner.leave_out(found, cause, ui, stops=terms.STOP in held)
+        self._planner.leave_out(found, cause, ui, stops=grants.STOP in held)
 
     async def _ask(self, ui: Ui, candidates: list[Candidate], saved: Decisions, *, project: bool) -> Decisions:
         if ui.mode != "tui":

@@ -21,8 +21,8 @@ KINDS = (
     *("load", "grant", "refusal", "block", "rewrite", "exec", "http", "model"),
     *("timeout", "kill", "death", "quarantine", "disable", "exception", "tamper"),
 )
-# These are recorded before they are done, and are not done off the record.
-_WAYS_OUT = ("exec", "http", "model", "exception")
+# These reach outside a jail. Each is recorded first, and is refused if it cannot be.
+_REQUIRED = ("exec", "http", "model", "exception")
 FILE_BYTES = 8 << 20
 FILES = 4
 # A day's budgets in one run: for one kind of record about one extension, and for all extensions together.
@@ -52,11 +52,11 @@ class Audit:
         self._unwritten: dict[tuple[str, str | None, bytes], tuple[dict[str, Any], int]] = {}
 
     def record(self, kind: str, extension: str | None, detail: str = "", **fields: Any) -> None:
-        """Raises UserError when it cannot record one of the ways out of a jail."""
+        """Raises UserError when it cannot record an act that must be audited."""
         if time.monotonic() >= self._day_ends:
             self.close()
             self._day_ends = time.monotonic() + _DAY
-        if kind in _WAYS_OUT:
+        if kind in _REQUIRED:
             self.require()
         spent = self._spent.get((kind, extension), 0)
         # The first record of each kind is always written, so one extension cannot silence another.
@@ -71,7 +71,7 @@ class Audit:
                 self._write_count(key)
             return
         size = self._write(kind, extension, body)
-        if self._file is None and kind in _WAYS_OUT:
+        if self._file is None and kind in _REQUIRED:
             raise self._unwritable("the disk may be full")
         self._seen[key], self._spent[kind, extension] = seen, spent + size
         self._total += size

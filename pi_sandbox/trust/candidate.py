@@ -9,15 +9,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pi_core.errors import UserError
+from pi_sandbox.packages.discovery import Found
+from pi_sandbox.packages.snapshot import LEFT_OUT, Budget, Snapshot, read_file
 from pi_sandbox.places import Places
-from pi_sandbox.trust import manifest, terms
+from pi_sandbox.trust import grants, manifest
 from pi_sandbox.trust.decisions import Decision, Decisions
-from pi_sandbox.trust.discovery import Found
 from pi_sandbox.trust.manifest import Manifest
 from pi_sandbox.trust.permissions import AGENT_ROWS, Permissions, is_agent_row
 from pi_sandbox.trust.plan import Plan
 from pi_sandbox.trust.policy import Policy
-from pi_sandbox.trust.snapshot import LEFT_OUT, Budget, Snapshot, read_file
 
 _OWN_FILES = 1_000
 _OWN_BYTES = 8 << 20
@@ -58,23 +58,23 @@ class Reader:
         """Raises UserError. `pin` hashes all its files even if nothing depends on that."""
         if found.problem:
             raise UserError(found.problem)
-        pin = pin or not found.own or self._policy.binding(found.origin, found.source).lists_hashes
+        pin = pin or not found.own or self._policy.applying_to(found.origin, found.source).lists_hashes
         try:
             snapshot = self._snapshot(found) if pin else None
             source = snapshot.read(found.entry) if snapshot else _read_own(found.file)
-            wishes = manifest.from_comment(found.key, source) or _package_manifest(found, snapshot)
+            declared = manifest.from_comment(found.key, source) or _package_manifest(found, snapshot)
             digest = snapshot.digest if snapshot else _own_digest(found, source)
         except OSError as error:
             raise UserError(f"cannot read {error.filename}: {error.strerror}. Put that right.") from None
         given: list[str] = []
-        asked = wishes.terms(self._policy.limits.handler_seconds)
+        asked = declared.asks_for(self._policy.limits.handler_seconds)
         if found.own:
-            given, asked = [*(AGENT_ROWS if wishes.permissions is None else ()), *asked], []
-            lower = [term for term in given if not is_agent_row(term) and term != terms.STOP]
+            given, asked = [*(AGENT_ROWS if declared.permissions is None else ()), *asked], []
+            lower = [grant for grant in given if not is_agent_row(grant) and grant != grants.STOP]
             if lower and self._model_can_edit(found):
                 asked = lower
-                given = [term for term in given if term not in asked]
-        return Candidate(found, wishes, digest, snapshot, given, asked)
+                given = [grant for grant in given if grant not in asked]
+        return Candidate(found, declared, digest, snapshot, given, asked)
 
     def _model_can_edit(self, found: Found) -> bool:
         paths = (found.path, found.root) if not found.entry else (found.key, os.path.realpath(found.file))
@@ -93,7 +93,7 @@ class Reader:
             budget = self._project_budget if found.origin == "project" else Budget()
             snapshot = Snapshot(found.root, budget)
             if found.source.startswith("npm:"):
-                from pi_sandbox.trust.packages import add_hoisted
+                from pi_sandbox.packages.layout import add_hoisted
 
                 add_hoisted(snapshot, os.path.realpath(self._places.agent_dir / "npm" / "node_modules"), budget)
             self._snapshots[found.root] = snapshot
@@ -104,12 +104,12 @@ def make_plan(
     candidate: Candidate, granted: Iterable[str], places: Places, timeout: float, longest: float, libraries: Path | None
 ) -> Plan:
     """`timeout` is the run's deadline, and `longest` the most that any grant can give."""
-    found, wishes, granted = candidate.found, candidate.manifest, list(granted)
-    if longer := terms.of_kind("timeout", granted):
+    found, declared, granted = candidate.found, candidate.manifest, list(granted)
+    if longer := grants.of_kind("timeout", granted):
         timeout = float(longer[-1].partition(":")[2])
-    elif wishes.timeout:
-        timeout = min(timeout, wishes.timeout)
-    stops = terms.STOP in granted or found.origin == "policy"
+    elif declared.timeout:
+        timeout = min(timeout, declared.timeout)
+    stops = grants.STOP in granted or found.origin == "policy"
     path = Path(found.path)
     if candidate.snapshot:
         code = candidate.snapshot.private_copy(places.code)
@@ -123,11 +123,12 @@ def make_plan(
         code=code,
         entry=code / found.entry if found.entry else code,
         digest=candidate.digest,
-        permissions=Permissions(filter(terms.is_permission, granted)),
+        permissions=Permissions(filter(grants.is_permission, granted)),
         timeout=min(timeout, longest),
-        on_failure="stop" if stops else "skip" if wishes.on_failure == "skip" else None,
+        on_failure="stop" if stops else "skip" if declared.on_failure == "skip" else None,
         data_dir=data_dir(found, places),
         libraries=libraries,
+        asks=declared.permissions is None and found.origin != "policy",
     )
 
 

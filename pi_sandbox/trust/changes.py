@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from pi_core.errors import UserError
 from pi_core.text import one_line, plain
+from pi_sandbox.packages.snapshot import Budget, Snapshot, copy_path
 from pi_sandbox.places import Places
 from pi_sandbox.trust.candidate import Candidate
-from pi_sandbox.trust.snapshot import Budget, Snapshot, copy_path
 
 _LISTED = 8
 # difflib is quadratic at worst.

@@ -5,11 +5,11 @@ from typing import Literal
 
 from pi_core.text import one_line
 from pi_core.ui import Dialog
+from pi_sandbox.packages.catalog import project_files
 from pi_sandbox.places import Places
-from pi_sandbox.trust import decisions, permissions, terms
+from pi_sandbox.trust import decisions, grants, permissions
 from pi_sandbox.trust.audit import Audit
 from pi_sandbox.trust.candidate import Candidate
-from pi_sandbox.trust.catalog import project_files
 from pi_sandbox.trust.decisions import Decision, Decisions
 from pi_sandbox.trust.policy import Policy
 
@@ -28,7 +28,7 @@ class Question:
         self.project = project
 
     def choices(self) -> dict[str, Answer]:
-        asks = any(terms.of_kind("package", one.asked) != one.asked for one in self.candidates)
+        asks = any(grants.of_kind("package", one.asked) != one.asked for one in self.candidates)
         if asks and not all(one.found.own for one in self.candidates):
             return {label: answer for answer, label in LABELS.items()}
         return {LABELS["no"]: "no", LABELS["asked"]: "asked"}
@@ -57,10 +57,10 @@ class Question:
             audit.record("grant", None, "project not trusted" if answer == "no" else "project trusted")
         for one in self.candidates:
             # It cannot run without its packages, and they get no more than it does.
-            granted = {"no": [], "free": terms.of_kind("package", one.asked), "asked": one.asked}[answer]
+            granted = {"no": [], "free": grants.of_kind("package", one.asked), "asked": one.asked}[answer]
             if one.found.own:
                 before = one.decision(saved) or Decision()
-                decision = Decision("", True, one.asked, list(dict.fromkeys(before.granted + granted)))
+                decision = Decision("", True, one.asked, list(dict.fromkeys(before.granted + granted)), before.refused)
             else:
                 decision = Decision(one.digest, answer != "no", one.asked, granted)
                 if one.snapshot and decision.load:
@@ -77,12 +77,12 @@ class Question:
 
             lines.append(f"  Changed since you last answered: {summary(one, before.digest, self.places)}")
         lines.append("  It asks to:" if one.asked else "  It asks for the free powers only.")
-        for term in one.asked:
-            new = "NEW: " if before and term not in before.asked else ""
+        for grant in one.asked:
+            new = "NEW: " if before and grant not in before.asked else ""
             barred = (
-                ", which the policy refuses" if self.policy.forbids(term, found.origin, self.places.project) else ""
+                ", which the policy refuses" if self.policy.forbids(grant, found.origin, self.places.project) else ""
             )
-            lines.append(f"  - {new}{terms.describe(term)} [{term}]{barred}")
-        if before and not found.own and (lost := [term for term in before.granted if term not in one.asked]):
+            lines.append(f"  - {new}{grants.describe(grant)} [{grant}]{barred}")
+        if before and not found.own and (lost := [grant for grant in before.granted if grant not in one.asked]):
             lines.append(f"  It will no longer have: {', '.join(lost)}")
         return "\n".join([*lines, *(f"  ! Risk: {risk}." for risk in permissions.risks(one.given + one.asked))])

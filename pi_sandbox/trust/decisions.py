@@ -11,9 +11,9 @@ from msgspec import Struct
 
 from pi_core.errors import UserError
 from pi_core.files import read_text
+from pi_sandbox.packages.documents import Document
 from pi_sandbox.places import Places
-from pi_sandbox.trust import terms
-from pi_sandbox.trust.documents import Document
+from pi_sandbox.trust import grants
 
 
 class Decision(Struct, forbid_unknown_fields=True):
@@ -23,6 +23,12 @@ class Decision(Struct, forbid_unknown_fields=True):
     load: bool = True
     asked: list[str] = []
     granted: list[str] = []
+    # What the user refused for good when it was asked for at first need.
+    refused: list[str] = []
+
+    def answer(self, about: list[str], allowed: bool) -> None:
+        self.granted = [grant for grant in self.granted if grant not in about] + about * allowed
+        self.refused = [grant for grant in self.refused if grant not in about] + about * (not allowed)
 
 
 class Decisions(Struct, forbid_unknown_fields=True):
@@ -54,7 +60,8 @@ def load(places: Places) -> Decisions:
     except (msgspec.DecodeError, RecursionError):
         decisions = document.json(Decisions)  # Slower, but it finds the line, and reads paths that are not UTF-8.
     for decision in decisions.extensions.values():
-        decision.granted = document.each(decision.granted, terms.normalize, "granted")
+        decision.granted = document.each(decision.granted, grants.normalize, "granted")
+        decision.refused = document.each(decision.refused, grants.normalize, "refused")
     return decisions
 
 

@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from pi_core.errors import UserError
-from pi_sandbox.trust import terms
-from pi_sandbox.trust.documents import Document
+from pi_sandbox.packages.documents import Document
+from pi_sandbox.trust import grants
 from pi_sandbox.trust.permissions import MAX_PERMISSIONS, Permissions
 
 MAX_BYTES = 16_384
@@ -25,28 +25,28 @@ class Manifest(Struct, frozen=True):
     on_failure: Literal["stop", "skip"] | None = None
     dependencies: tuple[str, ...] = ()
 
-    def terms(self, usual_timeout: float) -> list[str]:
+    def asks_for(self, usual_timeout: float) -> list[str]:
         """All in it that needs consent."""
         asked = list(self.permissions or ())
         if self.timeout and self.timeout > usual_timeout:
-            asked.append(terms.timeout_term(self.timeout))
+            asked.append(grants.timeout_grant(self.timeout))
         if self.on_failure == "stop":
-            asked.append(terms.STOP)
+            asked.append(grants.STOP)
         return asked + [f"package:{requirement}" for requirement in self.dependencies]
 
 
-class _Wishes(Struct):
+class _Settings(Struct):
     permissions: Annotated[list[str], Meta(max_length=MAX_PERMISSIONS)] | None = None
     timeout: Annotated[float, Meta(gt=0, le=1e8)] | None = None
     on_failure: Literal["stop", "skip"] | None = None
 
 
-class _StrictWishes(_Wishes, forbid_unknown_fields=True):
+class _StrictSettings(_Settings, forbid_unknown_fields=True):
     pass
 
 
 class _Tools(Struct):
-    pi: _StrictWishes = field(default_factory=_StrictWishes)
+    pi: _StrictSettings = field(default_factory=_StrictSettings)
 
 
 class _Script(Struct, forbid_unknown_fields=True, rename="kebab"):
@@ -56,7 +56,7 @@ class _Script(Struct, forbid_unknown_fields=True, rename="kebab"):
 
 
 class _Package(Struct):
-    pi: _Wishes = field(default_factory=_Wishes)
+    pi: _Settings = field(default_factory=_Settings)
 
 
 NONE = Manifest()
@@ -103,11 +103,11 @@ def _check_python(document: Document, wanted: str) -> None:
         raise document.error(message, "requires-python")
 
 
-def _manifest(document: Document, wishes: _Wishes, dependencies: list[str]) -> Manifest:
-    document.each(wishes.permissions or (), lambda text: Permissions([text]), "permissions")
-    permissions = None if wishes.permissions is None else tuple(Permissions(wishes.permissions))
-    requirements = document.each(dependencies, terms.check_requirement, "dependencies")
-    return Manifest(permissions, wishes.timeout, wishes.on_failure, tuple(requirements))
+def _manifest(document: Document, declared: _Settings, dependencies: list[str]) -> Manifest:
+    document.each(declared.permissions or (), lambda text: Permissions([text]), "permissions")
+    permissions = None if declared.permissions is None else tuple(Permissions(declared.permissions))
+    requirements = document.each(dependencies, grants.check_requirement, "dependencies")
+    return Manifest(permissions, declared.timeout, declared.on_failure, tuple(requirements))
 
 
 def _block(path: str, source: bytes, mark: bytes) -> str | None:

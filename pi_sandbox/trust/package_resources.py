@@ -13,8 +13,9 @@ from pi_core.resources.source import Kind, Package, Scope
 from pi_core.settings import Settings
 from pi_core.text import one_line
 from pi_core.ui import Ui
-from pi_sandbox.trust.discovery import Found
-from pi_sandbox.trust.packages import Selection, installed_at, is_selected, resource_files, selection
+from pi_sandbox.packages.discovery import Found
+from pi_sandbox.packages.filters import is_selected
+from pi_sandbox.packages.layout import Selection, installed_at, resource_files, selection
 from pi_sandbox.trust.plan import Plan
 
 

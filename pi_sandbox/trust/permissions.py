@@ -22,6 +22,7 @@ TABLE = {
     "run": ("run:PROGRAM", "run {}, confined to the files that the extension may use"),
     "env": ("env:NAME", "see the environment variable {}"),
     "secret": ("secret:NAME@HOST[:PORT]", "have the variable {} put in its request headers, without seeing it"),
+    "endpoint": ("endpoint:URL", "offer models served at {}; choosing one sends the conversation there"),
 }
 FREE_POWERS = "see the conversation, block tool calls, show notices and dialogs, and keep its own commands and data"
 # The rows that act on the agent alone. An own extension with no manifest has them all.
@@ -64,6 +65,8 @@ class Permissions:
         kind, _, value = permission.partition(":")
         if kind == "bus":
             return "bus:*" in self._texts
+        if kind == "net":
+            return any(covers(address, value) for address in self.values("net"))
         if kind in ("read", "write"):
             roots = self.values("write") + (self.values("read") if kind == "read" else [])
             return any(_is_beneath(os.path.normpath(value), root) for root in roots)
@@ -83,6 +86,9 @@ class Permissions:
 
     def __repr__(self) -> str:
         return f"Permissions({list(self._texts)})"
+
+    def plus(self, *texts: str) -> "Permissions":
+        return Permissions([*self, *texts])
 
     def require(self, permission: str, what: str) -> None:
         if permission not in self:
@@ -110,6 +116,8 @@ def describe(permission: str) -> str:
     kind, _, value = permission.partition(":")
     if kind in ("read", "write") and not value.startswith(("/", "~")):
         value = "the project's root and below" if value == "." else f"{value}, from the project's root"
+    elif kind == "net" and value.startswith("*"):
+        value = value.replace("*.", "any host under ").replace("*", "any public host")
     elif kind == "secret":
         value = value.replace("@", ", for ") + ","
     return TABLE[kind][1].format("of its choice" if permission == "bus:*" else value)
@@ -140,6 +148,45 @@ def split_address(address: str) -> tuple[str, int | None]:
     return host, int(port) if port else None
 
 
+def split_pattern(address: str) -> tuple[str, int | None]:
+    """Like `split_address`, but the host may also be `*` or `*.DOMAIN`."""
+    if not address.startswith("*"):
+        return split_address(address)
+    host, port = split_address("x" + address[1:])
+    if not (host == "x" or host.startswith("x.")) or _is_literal(host):
+        raise ValueError("write a wildcard as *.example.com, or as * for every public host")
+    return "*" + host[1:], port
+
+
+def host_matches(pattern: str, host: str) -> bool:
+    """No wildcard matches an address or this machine: naming one of those is what opens a private address."""
+    if not pattern.startswith("*"):
+        return pattern == host
+    return host.endswith(pattern[1:]) and not _is_literal(host) and host.rpartition(".")[2] != "localhost"
+
+
+def covers(granted: str, asked: str) -> bool:
+    """Whether one `HOST[:PORT]` allows all that another does. Either may be a wildcard."""
+    try:
+        (pattern, granted_port), (host, port) = split_pattern(granted), split_pattern(asked)
+    except ValueError:
+        return False
+    return granted_port == port and host_matches(pattern, host)
+
+
+def _is_literal(host: str) -> bool:
+    return ":" in host or host.rpartition(".")[2].isdigit()
+
+
+def endpoint_address(url: str) -> str:
+    """The `HOST:PORT` of an `endpoint:` URL. Raises ValueError."""
+    scheme, _, rest = url.partition("://")
+    if scheme not in DEFAULT_PORTS or not set(rest).isdisjoint("?#\\ "):
+        raise ValueError("write an http or https URL with no query, such as https://example.com/v1")
+    host, port = split_address(rest.partition("/")[0])
+    return join_address(host, port or DEFAULT_PORTS[scheme])
+
+
 def join_address(host: str, port: int | None) -> str:
     return (f"[{host}]" if ":" in host else host) + (f":{port}" if port else "")
 
@@ -148,9 +195,9 @@ def _is_address(address: str, host: str, port: int | None, scheme: str) -> bool:
     usual = DEFAULT_PORTS.get(scheme)
     if usual is None:
         return False
-    granted_host, granted_port = split_address(address)
-    asked = (host.lower().removesuffix(".").strip("[]"), usual if port is None else port)
-    return (granted_host, granted_port or usual) == asked
+    pattern, granted_port = split_pattern(address)
+    same_port = (granted_port or usual) == (usual if port is None else port)
+    return same_port and host_matches(pattern, host.lower().removesuffix(".").strip("[]"))
 
 
 def _is_beneath(path: str, root: str) -> bool:
@@ -187,12 +234,14 @@ def _normalize_value(kind: str, value: str) -> str:
             raise ValueError("a path may begin with ~ only as ~/ for your home folder")
         return os.path.normpath(os.path.expanduser(value)) if value.startswith("~") and ".." in value else path
     if kind == "net":
-        return join_address(*split_address(value))
+        return join_address(*split_pattern(value))
+    if kind == "endpoint":
+        endpoint_address(value)
     if kind == "secret":
         name, at, address = value.partition("@")
         if not at:
             raise ValueError(f"write it as {TABLE[kind][0]}")
-        return f"{_normalize_value('env', name)}@{_normalize_value('net', address)}"
+        return f"{_normalize_value('env', name)}@{join_address(*split_address(address))}"
     if kind == "env" and not (value.isascii() and value.isidentifier()):
         raise ValueError("a variable's name has only letters, digits and underscores")
     return value

@@ -5,11 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from pi_sandbox.packages.discovery import OWN_ORIGINS, Origin
 from pi_sandbox.trust.permissions import Permissions
-
-# In load order. "cli" and "user" are the user's own; "policy" guards are the administrator's.
-Origin = Literal["project", "installed", "cli", "user", "policy"]
-OWN_ORIGINS = ("cli", "user", "policy")
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -30,6 +27,18 @@ class Plan(Struct, frozen=True, kw_only=True):
     data_dir: Path
     # The installed PEP 723 dependencies.
     libraries: Path | None = None
+    # A package's further files to load, into the same worker.
+    other_entries: tuple[Path, ...] = ()
+    # It lists no permissions, so the user is asked for each one when it is first needed.
+    asks: bool = False
+    # What the user has refused for good. It is not asked for again.
+    refused: Permissions = Permissions()
+    # What the user's answers are saved under. None when they hold for this run only.
+    key: str | None = None
+
+    @property
+    def entries(self) -> tuple[Path, ...]:
+        return (self.entry, *self.other_entries)
 
     @property
     def own(self) -> bool:

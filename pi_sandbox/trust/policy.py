@@ -10,8 +10,9 @@ from msgspec import Struct, field, structs
 from pi_core.errors import UserError
 from pi_core.files import read_text
 from pi_sandbox.limits import Limits
-from pi_sandbox.trust.documents import Document
-from pi_sandbox.trust.permissions import TABLE, Permissions, split_address
+from pi_sandbox.packages.catalog import with_link_targets
+from pi_sandbox.packages.documents import Document
+from pi_sandbox.trust.permissions import TABLE, Permissions, endpoint_address, host_matches, split_pattern
 
 SYSTEM_POLICY = Path("/etc/pi-sandbox/policy.toml")
 ToolAccess = Literal["read-only", "workspace", "full"]
@@ -39,9 +40,9 @@ class Rules(Struct, forbid_unknown_fields=True):
     permissions: Ceilings = field(default_factory=Ceilings)
     limits: Limits = Limits()
 
-    def allows(self, way_out: bool | None) -> bool:
-        """A ceiling on tool access also closes the ways around it, unless the file opens them."""
-        return self.tool_access == "full" if way_out is None else way_out
+    def allows(self, setting: bool | None) -> bool:
+        """`tool_exceptions` or `unconfined`. Left out, each is off when the file limits tool access."""
+        return self.tool_access == "full" if setting is None else setting
 
 
 class Policy:
@@ -52,6 +53,10 @@ class Policy:
         self.limits = Limits(**{name: min(getattr(one, name) for one in every) for name in Limits.__struct_fields__})
         self.tool_exceptions = all(rules.allows(rules.tool_exceptions) for rules in self.files.values())
         self.lists_hashes = any(rules.allowed_hashes is not None for rules in self.files.values())
+
+    def paths(self) -> list[str]:
+        """The policy's files and guards, with the targets of their links."""
+        return with_link_targets([path for file, rules in self.files.items() for path in (str(file), *rules.guards)])
 
     def tool_access(self, asked: str | None) -> ToolAccess:
         if asked is not None and asked not in _LEVELS:
@@ -74,11 +79,11 @@ class Policy:
             if rules.allowed_hashes is not None and digest not in rules.allowed_hashes:
                 raise UserError(f"the policy {path} does not list its hash. Ask your administrator to add {digest}.")
 
-    def forbids(self, term: str, origin: str, project: Path) -> Path | None:
-        """The file that does not allow this term to an extension of that origin."""
-        return next((path for path, rules in self.files.items() if not _allows(rules, term, origin, project)), None)
+    def forbids(self, grant: str, origin: str, project: Path) -> Path | None:
+        """The file that does not allow this grant to an extension of that origin."""
+        return next((path for path, rules in self.files.items() if not _allows(rules, grant, origin, project)), None)
 
-    def binding(self, origin: str, source: str) -> "Policy":
+    def applying_to(self, origin: str, source: str) -> "Policy":
         """The part of the policy that an extension must obey. For a guard, that is the files above its own."""
         if origin != "policy":
             return self
@@ -116,7 +121,7 @@ def _read(path: Path) -> Rules:
                 raise document.error(f"{name} must be above 0 and at most its default, {most}.", "limits", name)
         if rules.allowed_hashes:
             rules.allowed_hashes = document.each(rules.allowed_hashes, _check_hash, "allowed_hashes")
-        document.each(rules.allowed_hosts or (), lambda host: Permissions([f"net:{host.removeprefix('*.')}"]))
+        document.each(rules.allowed_hosts or (), lambda host: Permissions([f"net:{host}"]))
         for origin, ceiling in structs.asdict(rules.permissions).items():
             document.each(ceiling or (), lambda text: text in TABLE or Permissions([text]), "permissions", origin)
     except UserError as error:
@@ -131,27 +136,26 @@ def _check_hash(text: str) -> str:
     return text.lower()
 
 
-def _allows(rules: Rules, term: str, origin: str, project: Path) -> bool:
-    kind, _, value = term.partition(":")
+def _allows(rules: Rules, grant: str, origin: str, project: Path) -> bool:
+    kind, _, value = grant.partition(":")
     if kind not in TABLE:
         return kind != "package" or rules.dependencies
-    if kind in ("net", "secret") and rules.allowed_hosts is not None:
-        address = value.rpartition("@")[2]
+    if kind in ("net", "secret", "endpoint") and rules.allowed_hosts is not None:
+        address = endpoint_address(value) if kind == "endpoint" else value.rpartition("@")[2]
         if not any(_host_matches(address, pattern) for pattern in rules.allowed_hosts):
             return False
     ceiling = getattr(rules.permissions, origin if origin in ("project", "installed") else "own")
     if ceiling is None or kind in ceiling:
         return True
     exact = (_resolved(text, project) for text in ceiling if text not in TABLE)
-    return _resolved(term, project) in Permissions(exact)
+    return _resolved(grant, project) in Permissions(exact)
 
 
 def _host_matches(address: str, pattern: str) -> bool:
     """A pattern with no port allows every port. A grant with none covers two, so only such a pattern allows it."""
-    host, port = split_address(address)
-    allowed_host, allowed_port = split_address(pattern.removeprefix("*."))
-    same = host.endswith(f".{allowed_host}") if pattern.startswith("*.") else host == allowed_host
-    return same and allowed_port in (None, port)
+    host, port = split_pattern(address)
+    allowed_host, allowed_port = split_pattern(pattern)
+    return host_matches(allowed_host, host) and allowed_port in (None, port)
 
 
 def _resolved(permission: str, project: Path) -> str:

@@ -98,7 +98,7 @@ def test_each_member_is_used_in_the_api_tests():
 
 def test_the_tables_match_the_code():
     for name, path in bundled().items():
-        asked = manifest.from_comment(str(path), path.read_bytes()).terms(10)
+        asked = manifest.from_comment(str(path), path.read_bytes()).asks_for(10)
         assert f"| `{name}` | {', '.join(f'`{term}`' for term in asked)} |" in page("bundled")
     for tool, kind, required, optional in re.findall(r"(?m)^\| `(\w+)` \| `(\w+Input)` \|(.*)\|(.*)\|", page("events")):
         keys = getattr(inputs, kind).__required_keys__, getattr(inputs, kind).__optional_keys__

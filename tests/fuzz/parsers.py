@@ -151,7 +151,7 @@ def manifest(data):
         assert name in str(error)
         return None
     # These are put to a person, who must see each as it is.
-    assert all(term.isprintable() for term in (found.terms(10) if found else ()))
+    assert all(term.isprintable() for term in (found.asks_for(10) if found else ()))
     return found
 
 

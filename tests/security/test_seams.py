@@ -16,8 +16,8 @@ from PIL import Image
 
 from pi_sandbox.access.image_jail import fit_confined
 from pi_sandbox.access.secrets import credential_stores
+from pi_sandbox.packages import programs
 from pi_sandbox.places import Places
-from pi_sandbox.trust import programs
 from rig import API_KEY, Rpc, write
 
 

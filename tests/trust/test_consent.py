@@ -5,7 +5,9 @@ import pytest
 
 from pi_core.errors import UserError
 from pi_core.events import ProjectTrustResult
-from pi_sandbox.trust import decisions
+from pi_sandbox.trust import decisions, first_need
+from pi_sandbox.trust.audit import Audit
+from pi_sandbox.trust.policy import load_policy
 
 ASKED, FREE, NO = "Yes, as", "Yes, with", "No"
 
@@ -184,3 +186,37 @@ def test_the_grants_file_is_private_and_loses_no_edit(world):
         list(pool.map(edit, range(20)))
     assert len(set(decisions.load(world.places).disabled)) == 20
     assert stat.S_IMODE(decisions.grants_file(world.places).stat().st_mode) == 0o600
+
+
+def answer_at_need(world, plan, permission, allowed):
+    audit = Audit(world.places)
+    try:
+        return first_need.save(plan, permission, allowed, world.places, audit)
+    finally:
+        audit.close()
+
+
+def test_an_answer_at_first_need_holds_for_the_same_bytes(world):
+    path = world.project("x.py")
+    plan = world.admit(["Yes"])["x"]
+    assert plan.asks and answer_at_need(world, plan, "tools", True) and answer_at_need(world, plan, "run:git", False)
+    again = world.admit()["x"]
+    assert (list(again.permissions), list(again.refused)) == (["tools"], ["run:git"])
+    path.write_text("# changed")
+    assert not world.admit(["Yes"])["x"].permissions
+    assert not answer_at_need(world, plan, "steer", True), "the old code's yes must not reach the new"
+    assert not answer_at_need(world, world.admit(approve=True)["x"], "steer", True)
+    assert not world.admit()["x"].permissions
+
+
+def test_the_policy_caps_what_is_asked_at_first_need(world):
+    world.policy('allowed_hosts = ["*.a.test"]')
+    world.user("mine.py")
+    world.user("declared.py", "tools")
+    plans = world.admit()
+    assert plans["mine"].asks and not plans["declared"].asks
+    hosts = ("x.a.test", "*.x.a.test", "*.a.test", "*.test", "*", "no host")
+    askable = [not first_need.why_not(plans["mine"], f"net:{host}", load_policy(), world.places) for host in hosts]
+    assert askable == [True, True, True, False, False, False]
+    assert answer_at_need(world, plans["mine"], "net:x.a.test", True)
+    assert "net:x.a.test" in world.admit()["mine"].permissions

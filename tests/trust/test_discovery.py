@@ -5,8 +5,8 @@ import os
 import pytest
 
 from pi_core.errors import UserError
+from pi_sandbox.packages.snapshot import MAX_BYTES, Budget, Snapshot
 from pi_sandbox.trust.permissions import AGENT_ROWS
-from pi_sandbox.trust.snapshot import MAX_BYTES, Budget, Snapshot
 
 
 def test_load_order_and_shapes(world):
@@ -119,7 +119,7 @@ def test_links_pipes_and_huge_trees_smuggle_nothing(world, plant, message):
     assert all(path.read_text() != "decoy" for path in world.places.code.rglob("*") if path.is_file())
 
 
-def test_a_linked_pi_folder_is_not_followed(world):
+def test_a_linked_pi_installedis_not_followed(world):
     world.write("elsewhere/extensions/x.py")
     (world.places.project / ".pi").symlink_to(world.root / "elsewhere")
     assert world.admit(approve=True) == {}
@@ -137,7 +137,7 @@ def test_too_many_extensions(world):
     assert "more than 2 extensions" in world.said
 
 
-def test_an_own_folder_runs_in_place_and_its_node_modules_are_not_hashed(world):
+def test_an_own_installedruns_in_place_and_its_node_modules_are_not_hashed(world):
     folder = world.user("big/index.ts").parent
     before = world.admit()["big"]
     world.write(folder / "node_modules/a/index.js")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from pi_core.errors import UserError
 from pi_sandbox.limits import Limits
-from pi_sandbox.trust import audit, permissions, policy, terms
+from pi_sandbox.trust import audit, grants, permissions, policy
 from pi_sandbox.trust.permissions import Permissions, Refused
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -17,7 +17,9 @@ DOCS = Path(__file__).parents[2] / "docs"
     "text",
     [
         *("", "Steer", "steer:x", "read", "read:", "read:src/*", "read: a", "read:a\nb", "read:./~/x", "read:~root"),
-        *("net:https://a.test", "net:*.a.test", "net:a.test:0", "net:a.test:99999", "net:а.test", "net:u@a.test"),
+        *("net:https://a.test", "net:a*.test", "net:a.test:0", "net:a.test:99999", "net:а.test", "net:u@a.test"),
+        *("net:*a.test", "net:*.*.test", "net:*.0.0.1", "secret:KEY@*.a.test", "secret:KEY@*"),
+        *("endpoint:a.test", "endpoint:ftp://a.test", "endpoint:https://a.test@b.test/", "endpoint:https://*.test"),
         *("net:[nope]", "net:::1", "env:A-B", "secret:KEY", "secret:KEY@", "secret:@a.test", "timeout:5"),
     ],
 )
@@ -26,12 +28,12 @@ def test_a_bad_permission_is_refused(text):
         Permissions([text])
 
 
-@given(st.sampled_from([*permissions.TABLE, *terms.OTHER_TERMS]), st.text("a1.:/~@[]-_ =;", max_size=12))
+@given(st.sampled_from([*permissions.TABLE, *grants.OTHER_GRANTS]), st.text("a1.:/~@[]-_ =;*", max_size=12))
 def test_a_term_has_one_spelling_and_can_be_described(kind, value):
     with suppress(UserError):
-        term = terms.normalize(f"{kind}:{value}")
-        assert terms.normalize(term) == term
-        assert terms.describe(term)
+        grant = grants.normalize(f"{kind}:{value}")
+        assert grants.normalize(grant) == grant
+        assert grants.describe(grant)
 
 
 def test_a_refusal_names_the_smallest_grant():
@@ -54,6 +56,16 @@ def test_hosts_match_by_name_and_port():
         assert not held.allows_host(*address)
 
 
+def test_a_wildcard_covers_names_and_never_an_address_or_this_machine():
+    held = Permissions(["net:*.A.test"])
+    assert held.allows_host("x.y.a.test", 443, "https") and "net:*.b.a.test" in held and "net:b.a.test" in held
+    assert not any(held.allows_host(host, 443, "https") for host in ("a.test", "xa.test", "a.test.b"))
+    assert not held.allows_host("x.a.test", 8443, "https") and "net:*" not in held
+    held = Permissions(["net:*"])
+    assert held.allows_host("a.test", None, "http") and "net:*.a.test" in held
+    assert not any(held.allows_host(host, 80, "http") for host in ("127.0.0.1", "::1", "localhost", "a.localhost"))
+
+
 def test_a_secret_travels_without_tls_only_to_a_named_port():
     held = Permissions(["secret:A@a.test", "secret:B@localhost:8080"])
     assert held.secrets_for("a.test", 443, "https") == ["A"]
@@ -63,7 +75,7 @@ def test_a_secret_travels_without_tls_only_to_a_named_port():
 
 def test_the_docs_match_the_tables():
     page = (DOCS / "permissions.md").read_text()
-    for syntax, words in [*permissions.TABLE.values(), *terms.OTHER_TERMS.values()]:
+    for syntax, words in [*permissions.TABLE.values(), *grants.OTHER_GRANTS.values()]:
         before, _, after = words.partition("{}")
         assert any(line.startswith(f"| `{syntax}` | {before}") and after in line for line in page.splitlines()), syntax
     assert all(words in page for words in [permissions.FREE_POWERS, *(risk for _, risk in permissions.RISKS)])

@@ -19,8 +19,9 @@ from pi_sandbox.kernel.paths import absolute
 from pi_sandbox.kernel.support import unavailable
 from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.limits import Limits
+from pi_sandbox.packages import discovery
 from pi_sandbox.places import Places
-from pi_sandbox.trust import discovery, terms
+from pi_sandbox.trust import grants
 from pi_sandbox.trust.candidate import Reader, make_plan
 from pi_sandbox.trust.manifest import Manifest
 from pi_sandbox.trust.permissions import AGENT_ROWS, Permissions
@@ -53,7 +54,7 @@ def main(argv: list[str]) -> int:
     places = Places.find()
     plan, manifest = _inspect(parser.parse_args(argv).path, places)
     say(f"{plan.name} ({one_line(str(plan.path), 1000)})")
-    _section("Asks for", list(_wishes(manifest)))
+    _section("Asks for", list(_asked(manifest)))
     if reason := unavailable():
         raise UserError(f"It was not loaded, as it cannot be confined here: {reason}.")
     ui = _Listener()
@@ -109,11 +110,11 @@ def _row(name: str, words: str) -> str:
     return f"{one_line(name, 300):24} {one_line(words, 2000)}".rstrip()
 
 
-def _wishes(manifest: Manifest) -> Iterator[str]:
+def _asked(manifest: Manifest) -> Iterator[str]:
     if manifest.permissions is None:
         yield f"no `permissions`: as your own extension it gets {', '.join(AGENT_ROWS)}; otherwise none"
-    for term in manifest.terms(Limits().handler_seconds):
-        yield _row(term, f"to {terms.describe(term)}")
+    for grant in manifest.asks_for(Limits().handler_seconds):
+        yield _row(grant, f"to {grants.describe(grant)}")
 
 
 def _registrations(registered: Register) -> Iterator[str]:

@@ -8,9 +8,9 @@ from msgspec import Struct
 from pi_core.errors import UserError
 from pi_core.text import one_line
 from pi_sandbox.cli.commands.console import parser_for, say
-from pi_sandbox.cli.commands.desk import Desk
+from pi_sandbox.cli.commands.store import TrustStore
+from pi_sandbox.packages.discovery import Found
 from pi_sandbox.trust import decisions
-from pi_sandbox.trust.discovery import Found
 
 
 class Row(Struct):
@@ -32,46 +32,46 @@ def main(argv: list[str]) -> int:
     arguments = parser.parse_args(argv)
     if (arguments.action == "list") != (arguments.name is None):
         parser.error("enable and disable take one name, and list takes none")
-    with Desk() as desk:
+    with TrustStore() as store:
         if arguments.name is not None:
-            _switch(desk, desk.find(arguments.name), arguments.action)
+            _switch(store, store.find(arguments.name), arguments.action)
         elif arguments.json:
-            print(json.dumps(msgspec.to_builtins([_row(desk, found) for found in desk.every()]), indent=2))
+            print(json.dumps(msgspec.to_builtins([_row(store, found) for found in store.every()]), indent=2))
         else:
-            _print_table([_row(desk, found) for found in desk.every()])
+            _print_table([_row(store, found) for found in store.every()])
     return 0
 
 
-def _switch(desk: Desk, found: Found, action: str) -> None:
+def _switch(store: TrustStore, found: Found, action: str) -> None:
     if found.origin == "cli":
         raise UserError(f"{found.path} loads only when you pass it to -e, so there is nothing to {action}.")
-    with decisions.editing(desk.places) as saved:
+    with decisions.editing(store.places) as saved:
         saved.disabled = [key for key in saved.disabled if key != found.key] + [found.key] * (action == "disable")
-    desk.audit.record("disable", found.name, f"{action}d by command", path=found.key)
+    store.audit.record("disable", found.name, f"{action}d by command", path=found.key)
     say(f"{found.name} is {action}d. A running agent needs /reload.")
 
 
-def _row(desk: Desk, found: Found) -> Row:
+def _row(store: TrustStore, found: Found) -> Row:
     row = Row(found.name, found.origin, found.key)
-    policy = desk.policy.binding(found.origin, found.source)
+    policy = store.policy.applying_to(found.origin, found.source)
     try:
-        one = desk.read(found)
-        row.digest = desk.full_digest(one)
+        one = store.read(found)
+        row.digest = store.full_digest(one)
         policy.check_hash(one.digest)
     except UserError as error:
         row.state, row.problem = "broken", str(error)
     else:
-        decision = one.decision(desk.saved)
-        if desk.awaits_trust(found):
+        decision = one.decision(store.saved)
+        if store.awaits_trust(found):
             row.state = "untrusted"
         elif not found.own and not decision:
-            row.state = "changed" if found.key in desk.saved.extensions else "new"
+            row.state = "changed" if found.key in store.saved.extensions else "new"
         elif decision and not decision.load:
             row.state = "refused"
         held = one.given + (decision.granted if decision and row.state == "enabled" else [])
-        row.granted = [term for term in held if not policy.forbids(term, found.origin, desk.places.project)]
-        row.not_granted = [term for term in one.given + one.asked if term not in row.granted]
-    if found.key in desk.saved.disabled and found.origin != "policy":
+        row.granted = [grant for grant in held if not policy.forbids(grant, found.origin, store.places.project)]
+        row.not_granted = [grant for grant in one.given + one.asked if grant not in row.granted]
+    if found.key in store.saved.disabled and found.origin != "policy":
         row.state = "disabled"
     return row
 

@@ -13,8 +13,8 @@ from pi_core.errors import UserError
 from pi_core.text import plain
 from pi_sandbox.cli.commands.console import parser_for, say
 from pi_sandbox.packages import node as runtime
+from pi_sandbox.packages import programs
 from pi_sandbox.places import Places
-from pi_sandbox.trust import programs
 
 _NPM_CI = ("ci", "--ignore-scripts", "--omit=dev", "--include=optional", "--no-audit", "--no-fund", "--loglevel=error")
 # Pi asks for a newer Node than the bundles made from it need.

@@ -2,7 +2,7 @@
 
 from pi_core.errors import UserError
 from pi_sandbox.cli.commands.console import parser_for, say
-from pi_sandbox.cli.commands.desk import Desk, add_answers
+from pi_sandbox.cli.commands.store import TrustStore, add_answers
 from pi_sandbox.trust import decisions
 from pi_sandbox.trust.consent import Question
 
@@ -15,25 +15,25 @@ def main(argv: list[str]) -> int:
     answers.add_argument("--no", dest="answer", action="store_const", const="no", help="answer: no")
     answers.add_argument("--forget", action="store_true", help="drop every answer about this project")
     arguments = parser.parse_args(argv)
-    with Desk() as desk:
+    with TrustStore() as store:
         if arguments.forget:
-            _forget(desk)
+            _forget(store)
             return 0
         candidates = []
-        for found in desk.every():
-            if found.origin == "project" and found.key not in desk.saved.disabled:
+        for found in store.every():
+            if found.origin == "project" and found.key not in store.saved.disabled:
                 try:
-                    candidates.append(desk.read(found))
+                    candidates.append(store.read(found))
                 except UserError as error:
                     say(str(error))
-        say(_OUTCOMES[desk.settle(Question(desk.places, desk.policy, candidates, project=True), arguments)])
+        say(_OUTCOMES[store.settle(Question(store.places, store.policy, candidates, project=True), arguments)])
     return 0
 
 
-def _forget(desk: Desk) -> None:
-    folder = f"{desk.places.project / '.pi' / 'extensions'}/"
-    with decisions.editing(desk.places) as saved:
-        saved.projects.pop(str(desk.places.project), None)
+def _forget(store: TrustStore) -> None:
+    folder = f"{store.places.project / '.pi' / 'extensions'}/"
+    with decisions.editing(store.places) as saved:
+        saved.projects.pop(str(store.places.project), None)
         saved.extensions = {key: decision for key, decision in saved.extensions.items() if not key.startswith(folder)}
-    desk.audit.record("grant", None, "the answers about the project were forgotten")
+    store.audit.record("grant", None, "the answers about the project were forgotten")
     say("Forgotten. You will be asked again.")

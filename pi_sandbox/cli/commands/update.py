@@ -2,8 +2,8 @@
 
 from pi_core.errors import UserError
 from pi_sandbox.cli.commands.console import parser_for, say
-from pi_sandbox.cli.commands.desk import Desk, add_answers
 from pi_sandbox.cli.commands.install import install
+from pi_sandbox.cli.commands.store import TrustStore, add_answers
 
 
 def main(argv: list[str]) -> int:
@@ -12,13 +12,13 @@ def main(argv: list[str]) -> int:
     add_answers(parser)
     arguments = parser.parse_args(argv)
     failures = []
-    with Desk() as desk:
-        names = [desk.installed_name(name) for name in arguments.names] or list(desk.saved.installed)
+    with TrustStore() as store:
+        names = [store.installed_name(name) for name in arguments.names] or list(store.saved.installed)
         if not names:
             say("Nothing is installed.")
         for name in names:
             try:
-                if not install(desk, desk.saved.installed[name], arguments):
+                if not install(store, store.saved.installed[name], arguments):
                     failures.append(f"{name} stays as it was.")
             except UserError as error:
                 failures.append(f"{name}: {error}")

@@ -8,13 +8,13 @@ from msgspec import Struct
 
 from pi_core.errors import UserError
 from pi_core.text import one_line
-from pi_sandbox.trust.plan import OWN_ORIGINS, Origin
 
+# In load order. "cli" and "user" are the user's own; "policy" guards are the administrator's.
+Origin = Literal["project", "installed", "cli", "user", "policy"]
+OWN_ORIGINS = ("cli", "user", "policy")
 SUFFIXES = (".py", ".ts", ".js")
-# In a list of paths, one that begins with these filters the others.
-FILTER_MARKS = ("!", "+", "-")
 _ENTRIES = ("__init__.py", "index.ts", "index.js")
-_NEVER = ("node_modules", "__pycache__", "__init__.py", "conftest.py", "tests")
+_SKIPPED = ("node_modules", "__pycache__", "__init__.py", "conftest.py", "tests")
 _LOOKALIKES = str.maketrans("i10", "llo", "-_.")
 _HOST_NAMES = ("pi", "pi-sandbox", "host", "system")
 
@@ -59,7 +59,7 @@ def in_folder(folder: str, origin: Origin, most: int) -> list[Found]:
         found: list[Found] = []
         with os.scandir(folder) as entries:
             for entry in entries:
-                if entry.name.startswith(".") or entry.name in _NEVER or _is_test(folder, entry.name):
+                if entry.name.startswith(".") or entry.name in _SKIPPED or _is_test(folder, entry.name):
                     continue
                 if not entry.is_symlink():
                     found += _at(entry.path, f"{real}/{entry.name}", entry.is_dir(), origin)
@@ -120,7 +120,7 @@ def _at(path: str, root: str, is_folder: bool, origin: Origin, named: bool = Fal
         present = os.listdir(root)
         entries = [name for name in _ENTRIES if name in present][:1]
         if "__init__.py" not in present and ("package.json" in present or (named and not entries)):
-            from pi_sandbox.trust.packages import package_entries
+            from pi_sandbox.packages.layout import package_entries
 
             entries = package_entries(root, entries, by_convention=named)
     except (UserError, OSError) as error:

@@ -1,55 +1,64 @@
 """Every extension that a run here could load, in load order, whether or not it will."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from pi_core.errors import UserError
 from pi_core.settings import Settings
 from pi_core.text import one_line
-from pi_sandbox.kernel.paths import absolute, links_in, overlap, resolve_folder
+from pi_sandbox.kernel.paths import absolute, links_in, resolve_folder
+from pi_sandbox.packages import discovery
+from pi_sandbox.packages.discovery import Found
+from pi_sandbox.packages.filters import FILTER_MARKS, is_selected
 from pi_sandbox.places import Places
-from pi_sandbox.trust import discovery
-from pi_sandbox.trust.decisions import Decisions
-from pi_sandbox.trust.discovery import FILTER_MARKS, Found
-from pi_sandbox.trust.policy import Policy
 
 # What a project's `.pi` folder may hold that is used only when the project is trusted.
 PROJECT_FILES = ("settings.json", "skills", "prompts", "themes", "SYSTEM.md", "APPEND_SYSTEM.md")
 
 
 def find_all(
-    places: Places, policy: Policy, settings: Settings, decisions: Decisions, named: Sequence[str] = ()
+    places: Places,
+    settings: Settings,
+    *,
+    guards: Iterable[list[str]],
+    installed: Mapping[str, str],
+    named: Sequence[str],
+    most: int,
 ) -> list[Found]:
-    """`named` are the paths given with -e. Disabled ones are included, so that their names stay taken."""
-    most, agent_dir = policy.limits.extensions, str(places.agent_dir)
-    guards = [_guards(rules.guards, most) for rules in policy.files.values()]
+    """`guards` has a list for each policy file, `installed` the sources by name, and `named` the paths given with -e.
+
+    Disabled ones are included, so that their names stay taken.
+    """
+    agent_dir = str(places.agent_dir)
     cli = [found for path in named for found in discovery.at_path(absolute(path, places.project), "cli", most)]
     user = _users(agent_dir, settings.extensions, most)
-    installed = [
-        found for name, source in decisions.installed.items() for found in _installed_as(name, source, places, most)
-    ]
-    installed += _pi_packages(agent_dir, settings, most)
+    others = [found for name, source in installed.items() for found in _installed_as(name, source, places, most)]
+    others += _pi_packages(agent_dir, settings, most)
     project = discovery.in_folder(os.path.join(places.project, ".pi/extensions"), "project", most)
-    return discovery.arrange([*guards, user, cli, installed, project])
+    return discovery.arrange([*(_guards(paths, most) for paths in guards), user, cli, others, project])
 
 
-def obeyed(places: Places, policy: Policy, settings: Settings, named: Sequence[str]) -> list[str]:
-    """Where the policy and the code that loads unasked lie, so that tools can be kept from writing there.
+def load_paths(places: Places, settings: Settings, named: Sequence[str]) -> list[str]:
+    """Every path from which the user's own extensions and resources load, whether or not they are enabled.
 
-    The user's own extensions inside the project are left out. The model may work on those, so they need consent.
+    What is there takes effect unasked, so no jail may write it. Paths inside the project are included.
     """
-    agent_dir, project = places.agent_dir, places.project
-    listed = [text for text in settings.extensions if not text.startswith(FILTER_MARKS)]
+    listed = [*settings.extensions, *settings.skills, *settings.prompts, *settings.themes]
+    listed = [text for text in listed if not text.startswith((*FILTER_MARKS, "builtin:"))]
     listed = [os.path.dirname(text.partition("*")[0]) if "*" in text else text for text in listed]
-    own = [absolute(text, agent_dir) for text in ("extensions", *listed)] + [absolute(text, project) for text in named]
-    binding = [path for file, rules in policy.files.items() for path in (str(file), *rules.guards)]
-    return _reached(binding) + [path for path in _reached(own) if not overlap(path, project)]
+    paths = [absolute(text, places.agent_dir) for text in ("extensions", "skills", "prompts", "themes", *listed)]
+    paths += [f"{places.home}/.agents/skills", *(absolute(text, places.project) for text in named)]
+    for package in settings.packages:
+        from pi_sandbox.packages.layout import installed_at, selection
+
+        paths.append(installed_at(selection(package, str(places.agent_dir)).source, str(places.agent_dir)))
+    return with_link_targets(paths)
 
 
-def _reached(paths: list[str]) -> list[str]:
+def with_link_targets(paths: list[str]) -> list[str]:
     """Each path itself, where it leads, and where the links in it lead."""
-    return [*map(resolve_folder, paths), *map(os.path.realpath, (*paths, *links_in(paths)))]
+    return list(dict.fromkeys([*map(resolve_folder, paths), *map(os.path.realpath, (*paths, *links_in(paths)))]))
 
 
 def installed_folder(places: Places) -> Path:
@@ -106,8 +115,6 @@ def _users(agent_dir: str, listed: list[str], most: int) -> list[Found]:
                 every += discovery.at_path(match, "user", most)
     if not filters:
         return every
-    from pi_sandbox.trust.packages import is_selected
-
     filters = [f"{text[0]}{os.path.expanduser(text[1:])}".replace(f"{agent_dir}/", "", 1) for text in filters]
     return [found for found in every if is_selected(found.key.removeprefix(f"{agent_dir}/"), filters)]
 
@@ -115,7 +122,7 @@ def _users(agent_dir: str, listed: list[str], most: int) -> list[Found]:
 def _pi_packages(agent_dir: str, settings: Settings, most: int) -> list[Found]:
     every = []
     for package in settings.packages:
-        from pi_sandbox.trust.packages import installed_at, is_selected, selection
+        from pi_sandbox.packages.layout import installed_at, selection
 
         chosen = selection(package, agent_dir)
         source, filters = chosen.source, chosen.extensions

@@ -1,4 +1,4 @@
-"""All that a person can consent to, as one list of words: permissions, and three things besides."""
+"""A grant is one thing that the user consents to: a permission, a longer deadline, `on_failure` or a dependency."""
 
 import re
 from collections.abc import Iterable
@@ -9,9 +9,9 @@ from pi_sandbox.trust import permissions
 from pi_sandbox.trust.permissions import Permissions
 
 STOP = "on_failure:stop"
-# On a command line, short for the `package:` term of each dependency in the manifest.
+# On a command line, short for the `package:` grant of each dependency in the manifest.
 PACKAGES = "packages"
-OTHER_TERMS = {
+OTHER_GRANTS = {
     "timeout": ("timeout:SECONDS", "hold up the agent for {} seconds on each event"),
     "on_failure": (STOP, "stop start-up, or a step of the agent, when it fails"),
     "package": ("package:REQUIREMENT", "have the Python package {} downloaded, to run inside its jail"),
@@ -21,21 +21,21 @@ _REQUIREMENT = rf"({_NAME}) *(?:\[[\w.,\- ]*\] *)?(?:[(<>=!~][\w.,<>=!~*+() ]*)?
 _ARCHIVES = (".whl", ".zip", ".tar", ".gz", ".tgz", ".bz2", ".tbz", ".xz", ".txz", ".lz", ".tlz", ".lzma", ".zst")
 
 
-def normalize(term: str) -> str:
-    """The term in its one spelling. Raises UserError."""
-    kind, _, value = term.partition(":")
-    if term == STOP:
-        return term
+def normalize(grant: str) -> str:
+    """The grant in its one spelling. Raises UserError."""
+    kind, _, value = grant.partition(":")
+    if grant == STOP:
+        return grant
     if kind == "package":
         return f"package:{check_requirement(value)}"
     if kind == "timeout":
         if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?", value) or not float(value):
-            raise UserError(f"{one_line(term)!r} is not a deadline: write timeout:SECONDS, such as timeout:60.")
-        return timeout_term(float(value))
-    return next(iter(Permissions([term])))
+            raise UserError(f"{one_line(grant)!r} is not a deadline: write timeout:SECONDS, such as timeout:60.")
+        return timeout_grant(float(value))
+    return next(iter(Permissions([grant])))
 
 
-def timeout_term(seconds: float) -> str:
+def timeout_grant(seconds: float) -> str:
     return f"timeout:{seconds:.9f}".rstrip("0").rstrip(".")
 
 
@@ -57,21 +57,21 @@ def split(arguments: Iterable[str]) -> list[str]:
 
 
 def expand(words: Iterable[str], asked: Iterable[str]) -> list[str]:
-    """The terms that the words on a command line stand for."""
-    terms = []
+    """The grants that the words on a command line stand for."""
+    grants = []
     for word in words:
-        terms += of_kind("package", asked) if word == PACKAGES else [normalize(word)]
-    return terms
+        grants += of_kind("package", asked) if word == PACKAGES else [normalize(word)]
+    return grants
 
 
-def of_kind(kind: str, terms: Iterable[str]) -> list[str]:
-    return [term for term in terms if term.startswith(f"{kind}:")]
+def of_kind(kind: str, grants: Iterable[str]) -> list[str]:
+    return [grant for grant in grants if grant.startswith(f"{kind}:")]
 
 
-def is_permission(term: str) -> bool:
-    return term.partition(":")[0] not in OTHER_TERMS
+def is_permission(grant: str) -> bool:
+    return grant.partition(":")[0] not in OTHER_GRANTS
 
 
-def describe(term: str) -> str:
-    kind, _, value = term.partition(":")
-    return OTHER_TERMS[kind][1].format(value) if kind in OTHER_TERMS else permissions.describe(term)
+def describe(grant: str) -> str:
+    kind, _, value = grant.partition(":")
+    return OTHER_GRANTS[kind][1].format(value) if kind in OTHER_GRANTS else permissions.describe(grant)

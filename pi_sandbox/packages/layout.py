@@ -1,8 +1,7 @@
-"""Pi packages: where Pi has installed them, and which of their files are extensions."""
+"""The layout of a Pi package: where Pi has installed it, and which files are extensions, skills or themes."""
 
 import os
 import re
-from fnmatch import fnmatchcase
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -12,9 +11,9 @@ from msgspec import Meta, Struct
 from pi_core.errors import UserError
 from pi_core.text import one_line
 from pi_sandbox.kernel.paths import absolute
-from pi_sandbox.trust.discovery import FILTER_MARKS
-from pi_sandbox.trust.documents import Document
-from pi_sandbox.trust.snapshot import LEFT_OUT, Budget, Snapshot, read_file, walk
+from pi_sandbox.packages.documents import Document
+from pi_sandbox.packages.filters import FILTER_MARKS, is_selected, matching
+from pi_sandbox.packages.snapshot import LEFT_OUT, Budget, Snapshot, read_file, walk
 
 MAX_ENTRIES = 128
 _NPM_NAME = r"(?:@\w[\w.-]*/)?\w[\w.-]*"
@@ -65,12 +64,12 @@ def package_entries(root: str, index: list[str], by_convention: bool) -> list[st
         if path.startswith("/") or ".." in path.split("/"):
             raise document.error(f"{pattern!r} leads out of the package. Name a file inside it.", "extensions", pattern)
         if any(mark in path for mark in "*?["):
-            entries += _matching(files, path)
+            entries += matching(files, path)
         elif os.path.isdir(f"{root}/{path}"):
             inside = "" if path == "." else f"{path}/"
-            entries += _matching(files, f"{inside}index.[tj]s")[-1:] or [
-                *_matching(files, f"{inside}*"),
-                *_matching(files, f"{inside}*/index.[tj]s"),
+            entries += matching(files, f"{inside}index.[tj]s")[-1:] or [
+                *matching(files, f"{inside}*"),
+                *matching(files, f"{inside}*/index.[tj]s"),
             ]
         elif os.path.lexists(f"{root}/{path}"):
             entries.append(path)
@@ -95,23 +94,12 @@ def resource_files(root: str, kind: str) -> list[str]:
         inside = "" if glob == "." else f"{glob}/"
         deeper = "**/SKILL.md" if kind == "skills" else "**"
         for pattern in (glob, f"{inside}*", f"{inside}{deeper}"):
-            found.update(_matching(files, pattern))
+            found.update(matching(files, pattern))
     # What lies beside a SKILL.md is that skill's own material.
     found -= {
         name for name in found if name != (skill := os.path.join(os.path.dirname(name), "SKILL.md")) and skill in found
     }
     return sorted(name for name in found if is_selected(name, filters))
-
-
-def is_selected(path: str, patterns: list[str]) -> bool:
-    """Pi's filters: a glob includes, `!glob` excludes, and `+path` and `-path` overrule both."""
-
-    def matches(mark: str) -> bool:
-        globs = [os.path.normpath(p.removeprefix(mark)) for p in patterns if (p[:1] if p[:1] in "!+-" else "") == mark]
-        return any(_matching([path, os.path.basename(path), os.path.dirname(path)], glob) for glob in globs)
-
-    included = matches("") or all(pattern[:1] in "!+-" for pattern in patterns)
-    return not matches("-") and (matches("+") or (included and not matches("!")))
 
 
 def selection(package: str | dict[str, Any], agent_dir: str) -> Selection:
@@ -156,15 +144,3 @@ def _package_json(root: str) -> Document:
     path = f"{root}/package.json"
     content = read_file(path, Budget(size=1 << 20)) if os.path.lexists(path) else b"{}"
     return Document.of_bytes(path, content)
-
-
-def _matching(files: list[str], glob: str) -> list[str]:
-    # fnmatch cannot be made to backtrack without end. Its * crosses folders, so the depth is checked apart.
-    depth = None if "**" in glob else glob.count("/")
-    return sorted(
-        name
-        for name in files
-        if depth in (None, name.count("/"))
-        and not name.endswith(".d.ts")
-        and fnmatchcase(name, glob.replace("**/", "*"))
-    )

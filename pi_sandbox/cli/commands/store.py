@@ -1,4 +1,4 @@
-"""What the commands that manage trust share: the state on disk, and a person at a terminal."""
+"""The trust store as the commands see it: the saved decisions, the extensions found, and the consent prompt."""
 
 import argparse
 import sys
@@ -8,12 +8,14 @@ from pi_core.errors import UserError
 from pi_core.settings import load_settings
 from pi_sandbox.cli.commands.console import say
 from pi_sandbox.kernel.paths import absolute
+from pi_sandbox.packages import catalog, discovery
+from pi_sandbox.packages.discovery import Found
 from pi_sandbox.places import Places
-from pi_sandbox.trust import catalog, changes, decisions, discovery, terms
+from pi_sandbox.trust import changes, decisions, grants
+from pi_sandbox.trust.admission import find_extensions
 from pi_sandbox.trust.audit import Audit
 from pi_sandbox.trust.candidate import Candidate, Reader
 from pi_sandbox.trust.consent import Answer, Question
-from pi_sandbox.trust.discovery import Found
 from pi_sandbox.trust.policy import load_policy
 
 
@@ -25,7 +27,7 @@ def add_answers(parser: argparse.ArgumentParser) -> "argparse._MutuallyExclusive
     return group
 
 
-class Desk:
+class TrustStore:
     def __init__(self) -> None:
         self.places = Places.find()
         self.policy = load_policy()
@@ -41,7 +43,7 @@ class Desk:
 
     def every(self, *named: str) -> list[Found]:
         settings = load_settings(self.places.agent_dir, None)
-        return catalog.find_all(self.places, self.policy, settings, self.saved, named)
+        return find_extensions(self.places, self.policy, settings, self.saved, named)
 
     def find(self, name: str) -> Found:
         """By name, or by path for one that is loaded with -e."""
@@ -63,9 +65,9 @@ class Desk:
 
     def installed_name(self, name: str) -> str:
         """The name that it was installed under, given that or the name of an extension in it."""
-        store = catalog.installed_folder(self.places)
+        installed = catalog.installed_folder(self.places)
         keys = [found.key for found in self.every() if found.name == name]
-        holders = [held for held in self.saved.installed if any(key.startswith(f"{store / held}/") for key in keys)]
+        holders = [held for held in self.saved.installed if any(key.startswith(f"{installed / held}/") for key in keys)]
         if name in self.saved.installed or holders:
             return name if name in self.saved.installed else holders[0]
         known = ", ".join(self.saved.installed) or "none"
@@ -122,6 +124,6 @@ class Desk:
         if unavailable():
             return  # Nothing will load here that needed consent to run at all.
         for one in candidates:
-            packages = terms.of_kind("package", one.asked)
+            packages = grants.of_kind("package", one.asked)
             if packages and not self.policy.forbids(packages[0], one.found.origin, self.places.project):
                 anyio.run(install, one.manifest.dependencies, self.places, say)
