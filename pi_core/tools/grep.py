@@ -32,8 +32,10 @@ _PLAIN_NAME = re.compile(r"(?:[\w.-]|\*(?!\*)|\{[\w.]+(?:,[\w.]+)+\})+")
 
 def grep(arguments: GrepInput) -> ToolResult:
     root, pattern = arguments.get("path", "."), arguments["pattern"]
-    if "\n" in pattern or "\0" in pattern:
-        raise ToolError("A pattern is matched within one line of text, so it cannot hold a line break or NUL.")
+    if "\n" in pattern:
+        raise ToolError("A pattern is matched within one line, so it cannot hold a line break.")
+    if "\0" in pattern + arguments.get("glob", ""):
+        raise ToolError("A pattern or glob cannot hold NUL. Search binary files through bash.")
     search = ["--crlf", "--regexp", pattern]
     search += ["--ignore-case"] if arguments.get("ignoreCase") else []
     search += ["--fixed-strings"] if arguments.get("literal") else []

@@ -416,22 +416,27 @@ def test_ripgrep_takes_no_configuration(monkeypatch):
 
 
 def test_ripgrep_is_the_systems_or_ours_and_never_the_projects(tmp_path, monkeypatch):
-    for name in ("system/rg", "project/bin/rg", "project/sub/rg"):
-        put(name)
+    for name in ("system/rg", "old/rg", "project/bin/rg", "project/sub/rg"):
+        put(name, f"#!/bin/sh\necho ripgrep {13 if name == 'old/rg' else 15}.0.0")
         os.chmod(name, 0o755)
     put("project/.git/HEAD")
     os.symlink("project/bin", "linked")
     monkeypatch.chdir("project/sub")
-    unsafe = f".:{tmp_path}/project/bin:{tmp_path}/linked"
-    monkeypatch.setenv("PATH", f"{unsafe}:{tmp_path}/system")
+    unfit = f".:{tmp_path}/old:{tmp_path}/project/bin:{tmp_path}/linked"
+    monkeypatch.setenv("PATH", f"{unfit}:{tmp_path}/system")
     assert find_program() == str(tmp_path / "system/rg")
-    monkeypatch.setenv("PATH", unsafe)
+    monkeypatch.setenv("PATH", unfit)
     ours = Path(sys.executable).with_name("rg")
     assert ours.samefile(find_program())
     monkeypatch.setattr("sys.executable", str(tmp_path / "project/bin/python"))
     assert ours.samefile(find_program())
     put("f", "foo food")
     assert text(grep, pattern=r"\<foo\>") == "f:1: foo food"
+    monkeypatch.setattr("importlib.metadata.PackagePath.read_binary", lambda entry: b"changed since pip put it there")
+    assert find_program() == str(tmp_path / "old/rg")
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(ToolError, match="need ripgrep"):
+        find_program()
 
 
 PATTERN_TEXT = r"ab ^a b$ ab?a ab*a a{0}b (ab)?b a|bb [^a]b a\sb \Ab a\.b [ab]b \bab ^$ a+b (?i)AB"

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import anyio
 import psutil
@@ -118,9 +119,14 @@ async def test_a_stuck_search_holds_up_nothing_and_can_be_aborted(box, project, 
     os.mkfifo(project / ".gitignore")
     await box.sh("true")
     before = set(psutil.Process().children(recursive=True))
+
+    def is_searching():
+        with suppress(psutil.Error):
+            return any("--regexp" in child.cmdline() for child in psutil.Process().children(recursive=True))
+
     async with anyio.create_task_group() as group:
         group.start_soon(lambda: box.call("grep", pattern="a"))
-        await until(lambda: len(set(psutil.Process().children(recursive=True)) - before) == 2)
+        await until(is_searching)
         assert await box.text("ls") == ".gitignore"
         searching = set(psutil.Process().children(recursive=True)) - before
         group.cancel_scope.cancel()
