@@ -5,8 +5,8 @@
 # ///
 """Stops requests to the model once a session has used its tokens or dollars. /budget shows or changes the limits.
 
-A request's cost is known only afterwards, so the last one can pass the limit. Dollars count only for a model with
-prices. Each session has a budget of its own.
+A request's cost is known only afterwards, so the last one can pass the limit. A dollar limit that the user set
+refuses a model whose price is unknown. Each session has a budget of its own.
 """
 
 import math
@@ -37,15 +37,19 @@ class Meter:
         self.pi = pi
         self.spent = dict.fromkeys(DEFAULTS, 0.0)
         self.limits: dict[str, float | None] = dict.fromkeys(DEFAULTS)
+        self.dollars_were_set = self.unpriced = False
 
     async def recount(self, event: object, ctx: ExtensionContext) -> None:
         """From the whole session, so that other branches, summaries and extensions' own requests count."""
-        self.limits = {unit: amount(str(await self.pi.get_flag(f"budget-{unit}"))) for unit in DEFAULTS}
+        flags = {unit: await self.pi.get_flag(f"budget-{unit}") for unit in DEFAULTS}
+        self.limits = {unit: amount(DEFAULTS[unit] if flag is None else str(flag)) for unit, flag in flags.items()}
+        self.dollars_were_set, self.unpriced = flags["dollars"] is not None, False
         entries = await ctx.session_manager.get_entries()
         self.spent = dict.fromkeys(DEFAULTS, 0.0)
         for entry in entries:
             if entry.type == "custom" and entry.custom_type == "budget":
                 self.limits.update(entry.data)
+                self.dollars_were_set |= "dollars" in entry.data
             self.add(getattr(entry.message if entry.type == "message" else entry, "usage", None))
         ctx.ui.set_status("budget", self.summary())
 
@@ -53,11 +57,13 @@ class Meter:
         if usage:
             self.spent["tokens"] += usage.total_tokens
             self.spent["dollars"] += usage.cost.total
+            self.unpriced |= bool(usage.cost.unknown)
 
     def summary(self) -> str:
         spent, limits = self.spent, self.limits
         tokens = f"{spent['tokens']:,.0f} of {limits['tokens'] or 0:,.0f} tokens"
-        return f"{tokens}, ${spent['dollars']:.2f} of ${limits['dollars'] or 0:.2f}"
+        unknown = " and an unknown sum" if self.unpriced else ""
+        return f"{tokens}, ${spent['dollars']:.2f}{unknown} of ${limits['dollars'] or 0:.2f}"
 
     def objection(self) -> str | None:
         for unit, limit in self.limits.items():
@@ -71,7 +77,7 @@ class Meter:
 def setup(pi: ExtensionAPI) -> None:
     meter = Meter(pi)
     for unit, default in DEFAULTS.items():
-        pi.register_flag(f"budget-{unit}", type="string", default=default, description=f"The most {unit} a session")
+        pi.register_flag(f"budget-{unit}", type="string", description=f"The most {unit} a session ({default})")
     pi.on("session_start", meter.recount)
     pi.on("agent_start", meter.recount)
     pi.on("session_compact", meter.recount)
@@ -87,6 +93,12 @@ def setup(pi: ExtensionAPI) -> None:
         # Under on_failure = "stop" this fails the request, as a crash here would. `ctx.abort` would need `control`.
         if objection := meter.objection():
             raise ToolError(objection)
+        if ctx.model and ctx.model.cost.unknown:
+            problem = f'The price of {ctx.model.id} is unknown. Give it a "cost" in models.json'
+            if meter.dollars_were_set:
+                raise ToolError(f"The dollar limit cannot be kept. {problem}, or choose another model.")
+            if not meter.unpriced:
+                ctx.ui.notify(f"{problem}. Until then only the token limit holds.", "warning")
 
     @pi.on("tool_call")
     def stop_tools(event: ToolCallEvent, ctx: ExtensionContext) -> ToolCallReturn:

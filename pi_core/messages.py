@@ -63,6 +63,8 @@ class Cost(Struct, rename="camel"):
     cache_read: float = 0
     cache_write: float = 0
     total: float = 0
+    # True when tokens were used at a price that is not known, so that `total` is too low.
+    unknown: bool | UnsetType = UNSET
 
 
 class Usage(Struct, rename="camel"):

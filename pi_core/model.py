@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal, Protocol
 
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 
 from pi_core.messages import Message
 from pi_core.tool import ToolSpec
@@ -19,6 +19,8 @@ class Prices(Struct, rename="camel", frozen=True):
     output: float = 0
     cache_read: float = 0
     cache_write: float = 0
+    # True when nobody has told us the prices, so that the zeros above do not mean free.
+    unknown: bool | UnsetType = UNSET
 
 
 class Model(Struct, rename="camel", kw_only=True, frozen=True):

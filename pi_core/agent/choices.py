@@ -9,6 +9,7 @@ from pi_core.agent.records import SessionInfoChanged, ThinkingLevelChanged
 from pi_core.errors import UserError
 from pi_core.events import ModelSelectEvent
 from pi_core.model import Model, ThinkingLevel
+from pi_core.providers.choice import resumed_model
 from pi_core.sessions.entries import SessionInfoEntry
 
 
@@ -21,7 +22,9 @@ class Choices:
     ) -> None:
         previous = self._conversation.model
         self._conversation.use_model(model)
-        self.set_thinking_level(level or self._conversation.thinking_level)
+        self.set_thinking_level(
+            level or self._conversation.models.usual_level(model) or self._conversation.thinking_level
+        )
         if model != previous:
             await self._bus.emit(ModelSelectEvent(model, source, previous))
 
@@ -55,17 +58,15 @@ class Choices:
         self._bus.publish(SessionInfoChanged(session.name))
 
     def restore(self) -> str | None:
-        """Take up a resumed session's model and level. Returns the name of its model if that is not available."""
-        conversation, missing = self._conversation, None
+        """Take up a resumed session's model and level. Returns what to tell the user of the model, if anything."""
+        conversation, notice = self._conversation, None
         saved, current = conversation.session.model, conversation.model
         if saved and not (current and saved == (current.provider, current.id)):
-            if model := conversation.models.find(*saved):
-                with suppress(UserError):
-                    conversation.use_model(model)
-            else:
-                missing = "/".join(saved)
+            model, notice = resumed_model(conversation.models, saved, current)
+            with suppress(UserError):
+                conversation.use_model(model)
         levels = (level for level in get_args(ThinkingLevel) if level == conversation.session.thinking_level)
         # The choice holds even when its entry cannot be stored. The next prompt reports the disk.
         with suppress(UserError):
             self.set_thinking_level(next(levels, conversation.thinking_level))
-        return missing
+        return notice

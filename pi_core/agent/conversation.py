@@ -5,7 +5,7 @@ from typing import get_args
 
 from pi_core.errors import UserError
 from pi_core.model import Model, ThinkingLevel
-from pi_core.providers.models import NO_MODEL_HELP, Models
+from pi_core.providers.models import Models
 from pi_core.sessions.entries import ModelChangeEntry, ThinkingLevelEntry
 from pi_core.sessions.session import Session
 
@@ -16,8 +16,12 @@ class Conversation:
     ) -> None:
         """With no `sessions_dir`, new sessions stay in memory."""
         self.session, self.sessions_dir = session, sessions_dir
-        self.models, self.model = models, model
+        self.models, self._model = models, model
         self.thinking_level = self._supported(level)
+
+    @property
+    def model(self) -> Model | None:
+        return self._model and self.models.current(self._model)
 
     def use_session(self, session: Session) -> None:
         if session is not self.session:
@@ -26,12 +30,13 @@ class Conversation:
 
     def require_model(self) -> Model:
         if not self.model:
-            raise UserError(NO_MODEL_HELP)
+            raise UserError(self.models.why_none)
         return self.model
 
-    def use_model(self, model: Model) -> None:
-        self.model = model
-        self._record_model()
+    def use_model(self, model: Model | None) -> None:
+        self._model = model
+        if model:
+            self._record_model()
 
     @property
     def thinking_levels(self) -> list[ThinkingLevel]:

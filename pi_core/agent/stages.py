@@ -62,8 +62,8 @@ class Stages(Struct, frozen=True, kw_only=True):
         conversation.use_session(session)
         self.project.use_resources(resources)
         self.queues.reset()
-        if event.reason == "resume" and (missing := self.choices.restore()):
-            self._warn(f"The session's model {one_line(missing)} is not available. Choose one with /model.")
+        if event.reason == "resume" and (notice := self.choices.restore()):
+            self._warn(notice)
         restored = conversation.model
         await self.begin(event)
         if restored and restored is not previous and restored is conversation.model:

@@ -56,6 +56,7 @@ def session_stats(conversation: Conversation) -> dict[str, Any]:
         "totalMessages": len(messages),
         "tokens": tokens | {"total": sum(tokens.values())},
         "cost": usage.cost.total,
+        "costUnknown": usage.cost.unknown or None,
         "contextUsage": context_usage(conversation),
     }
     return {name: value for name, value in stats.items() if value is not None}
@@ -74,7 +75,14 @@ def sum_usage(usages: Iterable[Usage]) -> Usage:
         total.cost.cache_read += usage.cost.cache_read
         total.cost.cache_write += usage.cost.cache_write
         total.cost.total += usage.cost.total
+        total.cost.unknown = usage.cost.unknown or total.cost.unknown
     return total
+
+
+def dollars(total: float, unknown: bool, digits: int) -> str:
+    """A cost to show. What was used at an unknown price is a question mark, never a zero."""
+    known = f"${total:.{digits}f}"
+    return known if not unknown else f"{known}+?" if total else "$?"
 
 
 def entry_usages(entries: Iterable[Entry]) -> Iterator[Usage]:

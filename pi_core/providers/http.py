@@ -5,19 +5,21 @@ none of which a request with a key should have, and doubles the time to import.
 """
 
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from functools import cache
 from ssl import SSLContext
 from urllib.parse import unquote, urlsplit
 
 import httpcore
 
+from pi_core.jsontext import encode
 from pi_core.model import ProviderError
 
 TIMEOUTS = {"connect": 30.0, "read": 600.0}
 _KEEP_ALIVE_SECONDS = 60
 # Small enough for the allocator to reuse: joining a whole history maps and faults in fresh pages every turn.
 _WRITE_BYTES = 256 * 1024
+_SMALL_ANSWER_BYTES = 4 * 2**20
 NETWORK_ERRORS = (httpcore.NetworkError, httpcore.TimeoutException, httpcore.ProtocolError, httpcore.ProxyError)
 
 
@@ -39,14 +41,19 @@ class Connections:
         self._environ = environ
         self._pools: dict[str, tuple[httpcore.AsyncConnectionPool, httpcore.URL, str]] = {}
 
+    def post(self, url: str, headers: dict[str, str], pieces: list[bytes]) -> AbstractAsyncContextManager[Response]:
+        return self.send("POST", url, headers, pieces)
+
     @asynccontextmanager
-    async def post(self, url: str, headers: dict[str, str], pieces: list[bytes]) -> AsyncIterator[Response]:
+    async def send(
+        self, method: str, url: str, headers: dict[str, str], pieces: list[bytes]
+    ) -> AsyncIterator[Response]:
         """Raises ProviderError, also for a failure while the body is read."""
         pool, target, host = self._pools.get(url) or self._pools.setdefault(url, self._connect(url))
         headers = {"host": host, **headers, "content-length": str(sum(map(len, pieces)))}
         fields = [(name.encode(), value.encode()) for name, value in headers.items()]
         request = httpcore.Request(
-            b"POST", target, headers=fields, content=_batches(pieces), extensions={"timeout": TIMEOUTS}
+            method, target, headers=fields, content=_batches(pieces), extensions={"timeout": TIMEOUTS}
         )
         try:
             response = await pool.handle_async_request(request)
@@ -98,6 +105,19 @@ class Connections:
             raise ProviderError(f"A {proxy.scheme} proxy is not supported. Set HTTPS_PROXY to an HTTP proxy.")
         login = (unquote(proxy.username).encode(), unquote(proxy.password or "").encode()) if proxy.username else None
         return httpcore.Proxy(f"{proxy.scheme}://{proxy.netloc.rpartition('@')[2]}", auth=login)
+
+
+async def fetch(url: str, headers: dict[str, str], body: object, environ: Mapping[str, str]) -> bytes:
+    """A small answer, to a POST of `body` as JSON or else to a GET. Empty unless the status is 200."""
+    method, pieces, answer = ("POST", [encode(body)], b"") if body else ("GET", [], b"")
+    async with (
+        aclosing(Connections(environ)) as connections,
+        connections.send(method, url, {"content-type": "application/json"} | headers, pieces) as response,
+    ):
+        async for data in response.body:
+            if len(answer := answer + data) > _SMALL_ANSWER_BYTES:
+                return b""
+    return answer if response.status == 200 else b""
 
 
 def describe(error: Exception) -> str:

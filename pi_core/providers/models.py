@@ -2,23 +2,24 @@
 
 import os
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, cast, get_args
+from typing import TYPE_CHECKING
 
 from pi_core.errors import UserError
 from pi_core.messages import AssistantMessage
 from pi_core.model import Exchange, Model, ModelRequest, ProviderError, ThinkingLevel
-from pi_core.providers.catalog import ALIASES, BUILTIN
-from pi_core.providers.config import read_credentials, read_providers
+from pi_core.providers import catalog, matching
+from pi_core.providers.config import ProviderConfig, read_credentials, read_providers
 from pi_core.providers.credentials import Secrets
-from pi_core.providers.provider import APIS, Provider
+from pi_core.providers.matching import Match
+from pi_core.providers.ollama import Ollama, is_ollama
+from pi_core.providers.provider import Provider
+from pi_core.providers.remote import NO_SUBSCRIPTIONS, ExtensionProvider, Network, RemoteProvider
 from pi_core.providers.route import Route
+from pi_core.text import one_line
 
 if TYPE_CHECKING:
-    from pi_core.providers.client import Client
     from pi_core.providers.replay import Replay
 
 NO_MODEL_HELP = """\
@@ -32,62 +33,108 @@ To look around with no key, run: pi-sandbox demo"""
 
 class Models:
     def __init__(self, agent_dir: Path, environ: Mapping[str, str], api_key: str | None = None) -> None:
-        configs, stored = read_providers(agent_dir / "models.json"), read_credentials(agent_dir / "auth.json")
-        self._providers = {
-            name: Provider(name, configs.get(name, {}), stored.get(name, {}), environ) for name in [*configs, *BUILTIN]
-        }
-        self._environ = environ
+        self._configs = read_providers(agent_dir / "models.json")
+        self._stored = read_credentials(agent_dir / "auth.json")
         self._api_key = api_key
-        self._secrets = Secrets(agent_dir)
-        self._secrets.remember([api_key or ""])
-        for provider in self._providers.values():
-            self._secrets.remember(provider.plain_secrets())
-        self._chosen: Route | None = None
+        self._network = Network(environ, Secrets(agent_dir))
+        self._network.secrets.remember([api_key or ""])
+        # Those of the user's files and the catalogue, which hold the user's keys.
+        self._remote: dict[str, RemoteProvider] = {}
+        for name in dict.fromkeys([*self._configs, *catalog.builtins(), "ollama"]):
+            config = self._configs.get(name, {})
+            kind = Ollama if is_ollama(name, config) else RemoteProvider
+            self._remote[name] = kind(name, config, self._stored.get(name, {}), self._network)
+            self._network.secrets.remember(self._remote[name].plain_secrets())
+        self._providers: dict[str, Provider] = dict(self._remote)
+        self._chosen: Match | None = None
+        # What the settings or the session ask for, while it cannot be used.
+        self._awaited: tuple[str, str | None] | None = None
+        # Whether the command line named a model, which then holds for sessions whose own cannot be used.
+        self.named_by_user = False
+        # What to say while there is no model.
+        self.why_none = NO_MODEL_HELP
+        # The script that `replay:FILE` last named, for tests to inspect.
         self.replay: Replay | None = None
-        # The models to cycle through, each with the thinking level that its pattern gave.
-        self.favourites: list[tuple[Model, ThinkingLevel | None]] = []
+        # The user's thinking level for each model, by "provider/id".
+        self.usual_levels: Mapping[str, ThinkingLevel] = {}
+        self._favourites: dict[Match, ThinkingLevel | None] = {}
+
+    @property
+    def favourites(self) -> list[tuple[Model, ThinkingLevel | None]]:
+        """The models to cycle through, each with the thinking level that its pattern gave."""
+        return [(model, level) for match, level in self._favourites.items() for model in _ready([match])]
 
     @property
     def replayed(self) -> list[ModelRequest]:
         """The requests that the replay script has received."""
         return self.replay.requests if self.replay else []
 
-    def resolve(self, pattern: str | None, provider: str | None = None) -> tuple[Model, ThinkingLevel | None]:
+    # Choosing.
+
+    def resolve(
+        self, pattern: str | None, provider: str | None = None, thinking: ThinkingLevel | None = None
+    ) -> tuple[Model, ThinkingLevel | None]:
         """The model that the user named. Only the user's own words may come here, as `replay:FILE` opens a file."""
         # --api-key goes with the first model named, and never follows the user to another provider.
         api_key, self._api_key = self._api_key, None
         if pattern and pattern.startswith("replay:"):
             from pi_core.providers.replay import Replay
 
-            self.replay = Replay(Path(os.path.expanduser(pattern.removeprefix("replay:"))))
-            return self.replay.route.model, None
-        name, level = _split_level(pattern or "")
-        source, route = self._match(name, provider, one_provider=bool(api_key))
-        if level not in (None, "off") and route.model.id not in source.routes:
-            route = source.routes[route.model.id] = source.make(route.model.id, {"reasoning": True})
-        if api_key:
-            source.use_key(api_key)
-        if problem := source.problem(route):
-            raise UserError(problem)
-        self._chosen = route
-        return route.model, level
+            path = Path(os.path.expanduser(pattern.removeprefix("replay:")))
+            self._providers[Replay.name] = self.replay = Replay(path)
+            return self._choose(matching.default_of(self.replay)), None
+        name, level = matching.split_level(pattern or "")
+        found = matching.match(self._providers, name, provider, one_provider=bool(api_key))
+        if api_key and found.provider.name in self._remote:
+            self._remote[found.provider.name].use_key(api_key)
+        try:
+            return self._choose(found, reasoning=(thinking or level or "off") != "off"), level
+        except UserError as error:
+            raise UserError(f"{error}{matching.elsewhere(self._providers, name)}") from None
 
-    def default(self, provider: str | None, model_id: str | None) -> Model | None:
-        """The settings' choice, else the first model with a key."""
+    def restore(self, provider: str | None, model_id: str | None, source: str) -> Model | None:
+        """The model that `source`, a setting or a session, names. If it cannot be used, `why_none` says why."""
         self._refuse_unplaced_key()
-        if provider and model_id and (model := self.find(provider, model_id)):
-            return model
-        available = self.available()
-        preferred = [m for m in available if m.id == model_id] + [m for m in available if m.provider == provider]
-        model = next(iter(preferred + available), None)
-        self._chosen = self._route(model) if model else None
+        try:
+            if provider:
+                named = matching.require_provider(self._providers, provider)
+                return self._choose(Match(named, model_id) if model_id else matching.default_of(named))
+            return self._choose(matching.match(self._providers, model_id or ""))
+        except UserError as error:
+            self.refuse(f"{source} {one_line('/'.join(filter(None, (provider, model_id))))} cannot be used. {error}")
+            self._awaited = (provider, model_id) if provider else None
+            return None
+
+    def recover(self) -> Model | None:
+        """The model that `restore` could not give, if a new key or provider has made it usable."""
+        if not self._awaited:
+            return None
+        reason, model = self.why_none, self.restore(*self._awaited, "The model")
+        self.why_none = reason
         return model
+
+    def first_usable(self) -> Model | None:
+        """For a user who names no model. It never passes over a provider that they set up and we cannot use."""
+        self._refuse_unplaced_key()
+        subscriptions = [name for name, entry in self._stored.items() if entry.get("type") == "oauth"]
+        lapsed = [name for name in subscriptions if name not in self._remote or self._remote[name].key_problem()]
+        for name, provider in self._remote.items():
+            # A stored key is a choice made here, while a variable may be set for some other program.
+            if lapsed and not provider.stored_key:
+                continue
+            written = provider.own_ids or "baseUrl" in self._configs.get(name, {}) or provider.stored_key
+            if (written or (provider.automatic and not provider.key_problem())) and provider.ids:
+                return self.restore(name, None, "The provider")
+        if lapsed:
+            self.refuse(f"auth.json has only a subscription for {one_line(lapsed[0])}. {NO_SUBSCRIPTIONS}")
+        return None
+
+    def refuse(self, reason: str) -> None:
+        self.why_none = f"{reason}\nNothing is sent to another provider. Choose a model with --model, /model or /login."
 
     def find(self, provider: str, model_id: str) -> Model | None:
         """A model that is ready to use. Opens no file and runs no command, so the arguments can be anyone's."""
         self._refuse_unplaced_key()
-        if self.replay and (provider, model_id) == ("replay", self.replay.route.model.id):
-            return self.replay.route.model
         source = self._providers.get(provider)
         if source is None or not (model_id and model_id.isprintable()):
             return None
@@ -95,110 +142,107 @@ class Models:
         return None if source.problem(route) else route.model
 
     def available(self) -> list[Model]:
-        found = [self.replay.route.model] if self.replay else []
-        for source in self._providers.values():
-            found += [route.model for route in source.routes.values() if not source.problem(route)]
-        return found if self._chosen is None or self._chosen.model in found else [self._chosen.model, *found]
+        usable = [provider for provider in self._providers.values() if not provider.key_problem()]
+        return _ready([Match(provider, model_id) for provider in usable for model_id in provider.ids])
 
     def favour(self, pattern: str) -> bool:
         """Add the usable models that a glob matches, or the one that a name does. False when there is none."""
-        name, level = _split_level(pattern)
-        name, usable = name.lower(), {f"{model.provider}/{model.id}".lower(): model for model in self.available()}
-        found = [m for full, m in usable.items() if fnmatchcase(full, name) or fnmatchcase(m.id.lower(), name)]
-        found = found or [m for m in usable.values() if name in f"{m.id}\n{m.name}".lower()][:1]
-        self.favourites += [(model, level) for model in found if all(model != known for known, _ in self.favourites)]
-        return bool(found)
+        name, level = matching.split_level(pattern)
+        found = matching.expand(self._providers, name)
+        for match in found:
+            self._favourites.setdefault(match, level)
+        return bool(_ready(found))
+
+    def caveat(self, model: Model) -> str | None:
+        """What to tell a user who has chosen this model."""
+        return self._provider(model).caveat(model.id)
+
+    def current(self, model: Model) -> Model:
+        """The model with what has been learned since it was chosen, such as its server's context window."""
+        return self._route(model).model if model.provider in self._providers else model
+
+    def usual_level(self, model: Model) -> ThinkingLevel | None:
+        return self.usual_levels.get(f"{model.provider}/{model.id}")
 
     def thinking_levels(self, model: Model) -> list[ThinkingLevel]:
-        return self._route(model).thinking_levels
+        return self._route(model).thinking_levels if model.provider in self._providers else ["off"]
 
     def nearest_level(self, model: Model, wanted: ThinkingLevel) -> ThinkingLevel:
-        return self._route(model).nearest_level(wanted)
+        return self._route(model).nearest_level(wanted) if model.provider in self._providers else "off"
+
+    # Extensions' providers.
+
+    def add_provider(self, name: str, config: ProviderConfig) -> None:
+        """`config` is untrusted. It is given none of the user's keys, and is used only when it is named."""
+        taken = {*self._remote, *self._stored, *catalog.ALIASES, *catalog.SUBSCRIPTIONS, "replay"}
+        if not name.isprintable() or "/" in name or name != name.strip() or not name:
+            raise UserError(f'"{one_line(name)}" cannot name a provider. Use one word, with no slash.')
+        if name.lower() in map(str.lower, taken) or matching.find_provider(self._providers, name):
+            raise UserError(f'There is already a provider "{one_line(name)}". Choose another name.')
+        self._providers[name] = ExtensionProvider(name, config, self._network)
+
+    def remove_provider(self, name: str) -> None:
+        if isinstance(self._providers.get(name), ExtensionProvider):
+            del self._providers[name]
+            self._favourites = {m: level for m, level in self._favourites.items() if m.provider.name != name}
+
+    # Keys.
 
     def credential_variables(self) -> frozenset[str]:
         return self._credential_variables
 
     @cached_property
     def _credential_variables(self) -> frozenset[str]:
-        return frozenset(name for source in self._providers.values() for name in source.variables())
+        return frozenset(name for provider in self._remote.values() for name in provider.variables())
 
     def secrets(self) -> list[str]:
-        return self._secrets.known()
+        return self._network.secrets.known()
+
+    # Requests.
 
     async def stream(self, request: ModelRequest, reply: AssistantMessage, exchange: Exchange) -> None:
         """Fill the empty `reply`, which keeps what had arrived if this is cancelled or raises ProviderError."""
-        route = self._route(request.model)
+        provider, route = self._provider(request.model), self._route(request.model)
         reply.api, reply.provider, reply.model = route.model.api, route.model.provider, route.model.id
-        if self.replay and route is self.replay.route:
-            return await self.replay.stream(request, reply, exchange)
-        source = self._providers[route.model.provider]
-        if problem := source.problem(route):
+        if problem := provider.problem(route):
             raise ProviderError(problem)
-        credentials = await source.credential_headers(route, self._secrets)
-        await self._client.stream(route, credentials, request, reply, exchange)
+        await provider.stream(route, request, reply, exchange)
 
     async def encode_ahead(self, request: ModelRequest) -> None:
         """Encode a long history while something else is waited for. Nothing is sent."""
-        route = self._route(request.model)
-        if not (self.replay and route is self.replay.route):
-            await self._client.encode_ahead(route, request)
+        await self._provider(request.model).encode_ahead(self._route(request.model), request)
 
     def warm_up(self) -> None:
         """Do the first request's imports now, while there is something else to wait for."""
-        if self.replay is None:
-            import_module("pi_core.providers.client")
-            if self._chosen:
-                import_module(f"pi_core.providers.{APIS[self._chosen.model.api]}")
+        if chosen := self._chosen:
+            chosen.provider.warm_up(chosen.provider.route(chosen.id))
 
     async def aclose(self) -> None:
-        if "_client" in vars(self):
-            await self._client.aclose()
+        await self._network.aclose()
 
-    @cached_property
-    def _client(self) -> "Client":
-        from pi_core.providers.client import Client
-
-        return Client(self._environ, self._secrets.redact)
+    def _choose(self, found: Match, *, reasoning: bool = False) -> Model:
+        if not found.id.isprintable():
+            raise UserError("A model's id cannot hold a control character.")
+        if problem := found.provider.problem(found.provider.route(found.id)):
+            raise UserError(problem)
+        self._chosen, self._awaited = found, None
+        return found.provider.adopt(found.id, reasoning=reasoning).model
 
     def _refuse_unplaced_key(self) -> None:
         """A stored session or a setting never decides where --api-key goes."""
         if self._api_key:
             raise UserError("--api-key needs --model or --provider, to say where the key may go.")
 
-    def _route(self, model: Model) -> Route:
-        """Only the names are taken from `model`: where a key goes is for the user's own files to say."""
-        if self.replay and model.provider == "replay":
-            return self.replay.route
+    def _provider(self, model: Model) -> Provider:
         if model.provider not in self._providers:
             raise ProviderError(f'There is no provider "{model.provider}". Choose another model.')
-        return self._providers[model.provider].route(model.id)
+        return self._providers[model.provider]
 
-    def _provider(self, name: str) -> Provider | None:
-        return self._providers.get(name) or self._providers.get(ALIASES.get(name.lower(), name.lower()))
-
-    def _match(self, name: str, provider: str | None, one_provider: bool) -> tuple[Provider, Route]:
-        prefix, slash, rest = name.partition("/")
-        source = self._provider(provider or prefix) if provider or slash else None
-        if provider and source is None:
-            raise UserError(f'There is no provider "{provider}". Choose one of: {", ".join(self._providers)}.')
-        if source is not None:
-            model_id = rest if slash and self._provider(prefix) is source and name not in source.routes else name
-            if model_id := model_id or next(iter(source.routes), ""):
-                return source, source.route(model_id)
-            raise UserError(f"Name the model too: --model {source.name}/MODEL.")
-        listed = [(source, route) for source in self._providers.values() for route in source.routes.values()]
-        matches = [pair for pair in listed if name.lower() in f"{pair[1].model.id}\n{pair[1].model.name}".lower()]
-        if not matches:
-            raise UserError(
-                f'No model matches "{name}". See --list-models, or write PROVIDER/ID with one of: '
-                f"{', '.join(self._providers)}."
-            )
-        if one_provider and len({source for source, _ in matches}) > 1:
-            raise UserError(f'Several providers match "{name}". With --api-key, write the model as PROVIDER/ID.')
-        return min(matches, key=lambda pair: (pair[1].model.id != name, pair[0].problem(pair[1]) is not None))
+    def _route(self, model: Model) -> Route:
+        """Only the names are taken from `model`: where a key goes is for the user's own files to say."""
+        return self._provider(model).route(model.id)
 
 
-def _split_level(pattern: str) -> tuple[str, ThinkingLevel | None]:
-    """Ids hold colons too ("qwen3:8b"), so only a level's name counts as one."""
-    name, colon, level = pattern.rpartition(":")
-    return (name, cast(ThinkingLevel, level)) if colon and level in get_args(ThinkingLevel) else (pattern, None)
+def _ready(matches: list[Match]) -> list[Model]:
+    routes = ((provider, provider.route(model_id)) for provider, model_id in matches)
+    return [route.model for provider, route in routes if not provider.problem(route)]

@@ -1,6 +1,7 @@
 """`--model replay:FILE`: a script of replies in the place of a model. It reads nothing of what it is sent."""
 
 import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,13 @@ from pi_core.model import Exchange, ModelRequest, ProviderError
 from pi_core.providers import completions
 from pi_core.providers.assembly import Assembly
 from pi_core.providers.body import Bodies, json_text
+from pi_core.providers.config import ModelConfig
 from pi_core.providers.failures import failure
 from pi_core.providers.headers import request_headers
-from pi_core.providers.route import make_route
+from pi_core.providers.provider import Provider
+from pi_core.providers.route import Route, make_route
 
+_SETTINGS: ModelConfig = {"api": "replay", "input": ["text", "image"], "contextWindow": 10**6, "cost": {"input": 0}}
 _FORMAT = 'A reply is "words", or an object such as {"text": "words", "calls": [["bash", {"command": "ls"}]]}.'
 
 
@@ -33,8 +37,10 @@ class ScriptedReply(msgspec.Struct, forbid_unknown_fields=True):
     tokens: int = 0
 
 
-class Replay:
+class Replay(Provider):
     """`requests`, `headers` and `bodies` hold what reached the script, the last two after extensions changed them."""
+
+    name = "replay"
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -43,19 +49,26 @@ class Replay:
         self._bodies: list[list[bytes]] = []
         self.requests: list[ModelRequest] = []
         self.headers: list[dict[str, str]] = []
-        name = f"Script {path.name} (not a model)"
-        self.route = make_route(
-            "replay", path.name, {"api": "replay", "name": name, "input": ["text", "image"], "contextWindow": 1_000_000}
-        )
+        self._route = make_route(self.name, path.name, _SETTINGS | {"name": f"Script {path.name} (not a model)"})
+
+    @property
+    def ids(self) -> Collection[str]:
+        return [self._path.name]
+
+    def route(self, model_id: str) -> Route:
+        return self._route if model_id in self.ids else make_route(self.name, model_id, _SETTINGS)
+
+    def problem(self, route: Route) -> str | None:
+        return None if route is self._route else "That script is not loaded. Name it with --model replay:FILE."
 
     @property
     def bodies(self) -> list[dict[str, Any]]:
         """In the form of Chat Completions."""
         return [msgspec.json.decode(b"".join(pieces)) for pieces in self._bodies]
 
-    async def stream(self, request: ModelRequest, reply: AssistantMessage, exchange: Exchange) -> None:
+    async def stream(self, route: Route, request: ModelRequest, reply: AssistantMessage, exchange: Exchange) -> None:
         headers = await request_headers({}, {}, exchange)
-        body = await self._encoder.build(completions, self.route, request, exchange)
+        body = await self._encoder.build(completions, route, request, exchange)
         number = len(self.requests)
         self.requests.append(msgspec.structs.replace(request, messages=list(request.messages)))
         self.headers.append(headers)
@@ -72,7 +85,7 @@ class Replay:
             status = None if scripted.status == 200 else scripted.status
             raise failure(scripted.error or "A scripted error.", status, shown.get("retry-after"))
         await exchange.started()
-        assembly = Assembly(reply, self.route)
+        assembly = Assembly(reply, route)
         try:
             _play(scripted, assembly)
             if scripted.stall:

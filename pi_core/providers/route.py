@@ -2,7 +2,7 @@
 
 from typing import Any, get_args
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
 from pi_core.messages import Cost, Usage
 from pi_core.model import Model, Prices, ThinkingLevel
@@ -53,7 +53,7 @@ class Route(Struct, frozen=True):
             usage.cache_read * prices.cache_read / 1e6,
             usage.cache_write * prices.cache_write / 1e6,
         )
-        return Cost(*parts, sum(parts))
+        return Cost(*parts, sum(parts), unknown=prices.unknown if prompt or usage.output else UNSET)
 
 
 def make_route(provider: str, model_id: str, config: ModelConfig) -> Route:
@@ -69,7 +69,7 @@ def make_route(provider: str, model_id: str, config: ModelConfig) -> Route:
         input=tuple(config.get("input", ["text"])),
         context_window=config.get("contextWindow", 128_000),
         max_tokens=config.get("maxTokens", 16_384),
-        cost=_prices(config.get("cost", {})),
+        cost=_prices(config["cost"]) if config.get("cost") else Prices(unknown=True),
     )
     return Route(model, config, detected_compat(provider, base_url, model_id) | config.get("compat", {}))
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
         cache_read: float
         cache_write: float
         total: float
+        unknown: bool
 
     class UsageDict(TypedDict, total=False):
         input: int

@@ -228,6 +228,15 @@ def test_a_budget_that_is_no_number_lets_nothing_through(bundled):
     assert agent.errors and not agent.requests
 
 
+def test_an_unknown_price_is_not_free_to_the_budget(make_rig):
+    rig = make_rig({"text": "one"})
+    assert rig.cli("install", "budget", "--yes")[0] == 0
+    status, _, err = rig.run("-p", "go", "--budget-dollars", "10")
+    assert (status, rig.model.requests) == (1, []) and "dollar limit cannot be kept" in err
+    status, out, err = rig.run("-p", "go")
+    assert (status, out) == (0, "one\n") and "only the token limit holds" in err
+
+
 def test_the_budget_counts_dollars_once_installed(make_rig):
     step = {"calls": [["ls", {}]], "tokens": 1_000_000}
     rig = make_rig(step, step, step)

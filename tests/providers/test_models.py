@@ -2,14 +2,18 @@ import json
 import subprocess
 import sys
 
+import msgspec
 import pytest
 
 from pi_core.errors import UserError
-from pi_core.providers.catalog import BUILTIN
+from pi_core.providers import catalog
+from pi_core.providers.config import ModelConfig
 from pi_core.providers.listing import format_models
 from pi_core.providers.models import NO_MODEL_HELP, Models
 
-KEYS = {builtin.variable: "a-key-value" for builtin in BUILTIN.values() if builtin.variable}
+KEYS = {
+    f"{name}_API_KEY": "a-key-value" for name in ("ANTHROPIC", "OPENAI", "GEMINI", "OPENROUTER", "GROQ", "DEEPSEEK")
+}
 
 
 def configured(folder, environ=KEYS, **providers):
@@ -25,8 +29,12 @@ def configured(folder, environ=KEYS, **providers):
         ("ollama/qwen3:8b", None, ("ollama", "qwen3:8b", None)),
         ("openrouter/openai/x:free:low", None, ("openrouter", "openai/x:free", "low")),
         ("openai/gpt-oss-20b", "groq", ("groq", "openai/gpt-oss-20b", None)),
-        ("groq/x", "groq", ("groq", "x", None)),
-        ("HAIKU", None, ("anthropic", "claude-haiku-4-5", None)),
+        ("groq/xyz", "groq", ("groq", "xyz", None)),
+        ("anthropic/sonnet", None, ("anthropic", "claude-sonnet-5-6", None)),
+        ("Anthropic/ Sonnet-4:low", None, ("anthropic", "claude-sonnet-4-6", "low")),
+        ("Haiku 4.5", "anthropic", ("anthropic", "claude-haiku-4-5", None)),
+        ("GPT-5.5", None, ("openai", "gpt-5.5", None)),
+        ("openrouter/auto", None, ("openrouter", "auto", None)),
         (None, "deepseek", ("deepseek", "deepseek-v4-pro", None)),
     ],
 )
@@ -53,24 +61,89 @@ def test_patterns(tmp_path, pattern, provider, expected):
 def test_mistakes_name_their_remedy(tmp_path, pattern, provider, remedy):
     providers = {
         "no-url": {"api": "openai-completions"},
-        "other-api": {"api": "bedrock-converse-stream", "baseUrl": "http://127.0.0.1"},
+        "other-api": {"api": "pi-messages", "baseUrl": "http://127.0.0.1"},
         "login": {"api": "openai-completions", "baseUrl": "http://me:pw@127.0.0.1"},
     }
     with pytest.raises(UserError, match=remedy):
         configured(tmp_path, {}, **providers).resolve(pattern, provider)
 
 
-def test_the_default_is_the_settings_choice_or_the_first_with_a_key(tmp_path):
-    assert Models(tmp_path, {}).default(None, None) is None
-    models = Models(tmp_path, {"GROQ_API_KEY": "k"})
-    assert models.default("anthropic", "x").provider == "groq"
-    assert models.default("ollama", "x").id == "x"
+def test_a_name_never_leads_away_from_the_provider_that_it_means(tmp_path):
+    router = Models(tmp_path, {"OPENROUTER_API_KEY": "k", "HF_TOKEN": "k"})
+    with pytest.raises(UserError, match=r"OPENAI_API_KEY.*write openrouter/openai/gpt-5\.5"):
+        router.resolve("openai/gpt-5.5")
+    with pytest.raises(UserError, match="Several providers"):
+        router.resolve("gpt-5.5")
+    assert not router.favour("anthropic/*") and not router.favour("anthropic/sonnet")
+    assert router.resolve("qwen")[0].provider == "openrouter"
+    office = {"baseUrl": "http://127.0.0.1", "api": "openai-completions", "models": [{"id": "a-coder"}]}
+    assert configured(tmp_path, office=office).resolve("coder")[0].provider == "office"
+    with pytest.raises(UserError, match="OFFICE_KEY"):
+        configured(tmp_path, office=office | {"apiKey": "$OFFICE_KEY"}).resolve("coder")
+
+
+def test_every_entry_of_the_catalogue_is_well_formed():
+    for name in catalog.builtins():
+        for model_id in catalog.models(name):
+            assert msgspec.convert(catalog.model(name, model_id), ModelConfig)["contextWindow"] > 0
+
+
+def test_a_run_reads_only_its_providers_models(tmp_path):
+    catalog.models.cache_clear()
+    assert Models(tmp_path, KEYS).first_usable().id == "claude-opus-5-5"
+    assert catalog.models.cache_info().currsize == 1
+
+
+def test_an_unknown_id_inherits_all_but_the_price_and_says_so(tmp_path):
+    models = Models(tmp_path, KEYS)
+    known, new = models.resolve(None, "anthropic")[0], models.resolve("anthropic/claude-next")[0]
+    assert (new.context_window, new.max_tokens, new.input, new.reasoning) == (10**6, 128_000, known.input, True)
+    assert (new.name, new.cost.unknown, bool(known.cost.unknown)) == ("claude-next", True, False)
+    assert "claude-opus-5-5" in models.caveat(new) and models.caveat(known) is None
+    assert models.thinking_levels(models.resolve("ollama/m", thinking="high")[0])[-1] == "high"
+
+
+def test_a_router_has_no_price_and_a_free_model_has(tmp_path):
+    models = Models(tmp_path, KEYS)
+    assert models.resolve("openrouter/auto")[0].cost.unknown
+    assert not models.resolve("openrouter/:free")[0].cost.unknown
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(("fields", "unknown"), [({}, True), ({"cost": {"input": 0}}, False)])
+async def test_a_reply_says_when_its_cost_is_unknown(connect, fields, unknown):
+    reply = await connect({"text": "hi", "tokens": 5}, **fields).ask()
+    assert ("unknown" in msgspec.to_builtins(reply.usage.cost)) == unknown
+
+
+def test_an_account_id_is_filled_into_the_address(tmp_path):
+    environ = {"CLOUDFLARE_API_KEY": "k"}
+    with pytest.raises(UserError, match="CLOUDFLARE_ACCOUNT_ID"):
+        Models(tmp_path, environ).resolve(None, "cloudflare-workers-ai")
+    models = Models(tmp_path, environ | {"CLOUDFLARE_ACCOUNT_ID": "a1"})
+    assert "/accounts/a1/" in models.resolve(None, "cloudflare-workers-ai")[0].base_url
+
+
+@pytest.mark.anyio
+async def test_an_extensions_provider_reads_no_key_and_is_used_only_by_name(connect, line_to):
+    line = connect({"text": "hi"})
+    config = {"baseUrl": line.server.url, "api": "openai-completions", "apiKey": "$KEY"}
+    line.models.add_provider("theirs", config | {"models": [{"id": "zebra9", "headers": {"x-a": "!echo ran"}}]})
+    await line_to(line.models, "theirs/zebra9").ask()
+    assert (line.headers["authorization"], line.headers["x-a"]) == ("Bearer $KEY", "!echo ran")
+    with pytest.raises(UserError, match="No model matches"):
+        line.models.resolve("zebra9")
+    for name in ("OpenAI", "gemini", "local", "theirs", "anthropic/x", "openai-codex"):
+        with pytest.raises(UserError):
+            line.models.add_provider(name, config)
+    line.models.remove_provider("theirs")
+    assert line.models.find("theirs", "zebra9") is None
 
 
 def test_the_flags_key_stays_with_its_provider(tmp_path):
     models = Models(tmp_path, {}, "flag-key-value")
     with pytest.raises(UserError, match="--api-key needs --model"):
-        models.default(None, None)
+        models.first_usable()
     with pytest.raises(UserError, match="--api-key needs --model"):
         models.find("ollama", "from-a-session")
     models.resolve("groq/x")
@@ -113,7 +186,7 @@ def test_models_json_as_people_save_it(tmp_path):
 def test_listing(tmp_path):
     models = Models(tmp_path, KEYS).available()
     rows = [row.split() for row in format_models(models, "Haiku anthropic").splitlines()]
-    assert rows[1:] == [["anthropic", "claude-haiku-4-5", "200K", "64K", "yes", "yes"]]
+    assert ["anthropic", "claude-haiku-4-5", "200K", "64K", "yes", "yes"] in rows
     assert "No listed model" in format_models(models, "zzz")
     assert format_models([], "") == NO_MODEL_HELP
 

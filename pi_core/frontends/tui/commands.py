@@ -13,7 +13,6 @@ from pi_core.frontends.tui.dialogs import Picker
 from pi_core.frontends.tui.footer import short_count
 from pi_core.frontends.tui.menu import Choice
 from pi_core.model import ThinkingLevel
-from pi_core.providers.models import NO_MODEL_HELP
 from pi_core.resources.commands import list_commands
 from pi_core.text import one_line
 
@@ -75,7 +74,7 @@ async def _model(terminal: "Terminal", pattern: str) -> None:
     else:
         models = agent.models.available()
         if not models:
-            raise UserError(NO_MODEL_HELP)
+            raise UserError(agent.models.why_none)
         listed = [Choice(m, m.id, f"{m.provider} · {short_count(m.context_window)} context") for m in models]
         current = models.index(agent.model) if agent.model in models else 0
         model = await terminal.panels.show(Picker("Model", listed, current))
@@ -84,6 +83,8 @@ async def _model(terminal: "Terminal", pattern: str) -> None:
         if level:
             agent.set_thinking_level(level)
         terminal.notify(None, f"Model: {model.provider}/{model.id}")
+        if caveat := agent.models.caveat(model):
+            terminal.notify(None, caveat, "warning")
 
 
 async def _thinking(terminal: "Terminal", typed: str) -> None:

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from pi_core.agent.stats import context_usage, entry_usages, sum_usage
+from pi_core.agent.stats import context_usage, dollars, entry_usages, sum_usage
 from pi_core.frontends.tui.lines import DIM, ERROR, MUTED, WARNING, Line, clip, spread, width_of
 from pi_core.messages import Usage
 from pi_core.sessions.entries import Entry
@@ -58,7 +58,9 @@ class Footer:
         self._counted = len(entries)
         counts = {"↑": usage.input, "↓": usage.output, "R": usage.cache_read, "W": usage.cache_write}
         words = [f"{mark}{short_count(count)} " for mark, count in counts.items() if count]
-        return [(DIM, f"{''.join(words)}${usage.cost.total:.3f} ")]
+        model = self._agent.model
+        unknown = usage.cost.unknown or (model and model.cost.unknown and not usage.cost.total)
+        return [(DIM, f"{''.join(words)}{dollars(usage.cost.total, bool(unknown), 3)} ")]
 
     def _context(self) -> Line:
         usage = context_usage(self._agent.conversation)

@@ -7,7 +7,6 @@ from pi_core.frontends.tui import blocks
 from pi_core.frontends.tui.footer import short_path
 from pi_core.frontends.tui.lines import ACCENT, DIM, indent, wrap
 from pi_core.frontends.tui.transcript import Block, Drawn
-from pi_core.providers.models import NO_MODEL_HELP
 from pi_core.sessions.store import sessions_folder
 
 if TYPE_CHECKING:
@@ -31,7 +30,7 @@ def loaded(agent: "Agent") -> list[Block]:
     }
     summary = "\n".join(f"{kind}: {', '.join(names)}" for kind, names in found.items() if names)
     shown = [blocks.notice(None, summary)] if summary else []
-    return shown if agent.model else [*shown, blocks.notice(None, NO_MODEL_HELP, "warning")]
+    return shown if agent.model else [*shown, blocks.notice(None, agent.models.why_none, "warning")]
 
 
 def session_change(reason: str, agent: "Agent") -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import anyio.to_thread
 
-from pi_core.agent.stats import session_stats
+from pi_core.agent.stats import dollars, session_stats
 from pi_core.errors import UserError
 from pi_core.frontends.tui import blocks
 from pi_core.frontends.tui.dialogs import Picker, TextEntry
@@ -129,7 +129,7 @@ async def describe(terminal: "Terminal", _: str) -> None:
         ("File", str(session.path or "not saved")),
         ("Messages", messages.format_map(stats)),
         ("Tokens", tokens.format_map(stats["tokens"])),
-        ("Cost", f"${stats['cost']:.4f}"),
+        ("Cost", dollars(stats["cost"], "costUnknown" in stats, 4)),
     ]
     terminal.transcript.add(blocks.table("Session", rows))
 

@@ -1,0 +1,77 @@
+"""A model that the user's files name, and that cannot be used, is never swapped for another provider's."""
+
+import json
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+
+from pi_core.providers.choice import Asked, choose_model
+from pi_core.providers.models import Models
+from pi_core.settings import Settings
+
+OAUTH = {"type": "oauth", "access": "a", "refresh": "r", "expires": 1}
+OFFICE = {"baseUrl": "http://127.0.0.1", "api": "openai-completions", "apiKey": "$OFFICE", "models": [{"id": "m"}]}
+
+
+def start(folder, settings=None, auth=None, providers=None, session=None, environ=None, **asked):
+    """With a key for Groq alone. Returns "provider/id:level", or why there is no model."""
+    (folder / "auth.json").write_text(json.dumps(auth or {}))
+    (folder / "models.json").write_text(json.dumps({"providers": providers or {}}))
+    models = Models(folder, {"GROQ_API_KEY": "k"} if environ is None else environ)
+    saved, ui = SimpleNamespace(model=session, thinking_level=None), SimpleNamespace(notify=lambda *_: None)
+    model, level = choose_model(models, Asked(**asked), msgspec.convert(settings or {}, Settings), saved, ui)
+    return f"{model.provider}/{model.id}:{level}" if model else models.why_none
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"settings": {"defaultProvider": "nowhere", "defaultModel": "m"}}, 'no provider "nowhere"'),
+        ({"settings": {"defaultProvider": "anthropic"}}, "ANTHROPIC_API_KEY"),
+        ({"settings": {"defaultProvider": "anthropic"}, "auth": {"anthropic": OAUTH}}, "only a subscription"),
+        ({"settings": {"defaultProvider": "openai-codex", "defaultModel": "m"}}, "needs a subscription"),
+        ({"settings": {"defaultProvider": "ollama"}}, "ollama/MODEL"),
+        ({"settings": {"defaultModel": "no-such-model"}}, "No model matches"),
+        ({"settings": {"defaultProvider": "openai", "enabledModels": ["groq/*"]}}, "OPENAI_API_KEY"),
+        ({"settings": {"enabledModels": ["openai/*"]}}, "enabledModels"),
+        ({"models": ["anthropic/*"]}, "--models"),
+        ({"session": ("anthropic", "m"), "settings": {"defaultProvider": "groq"}}, "session's model anthropic/m"),
+        ({"session": ("replay", "script.json")}, "session's model"),
+        ({"auth": {"anthropic": OAUTH}}, "only a subscription"),
+        ({"auth": {"github-copilot": OAUTH}}, "only a subscription"),
+        ({"auth": {"openai": {"type": "api_key", "key": "$GONE"}}}, "GONE"),
+        ({"providers": {"office": OFFICE}}, "OFFICE"),
+        ({"providers": {"office": OFFICE | {"apiKey": "k", "api": "pi-messages"}}}, "pi-messages"),
+        ({"providers": {"anthropic": {"baseUrl": "http://127.0.0.1"}}}, "ANTHROPIC_API_KEY"),
+    ],
+)
+def test_it_stops_and_says_why(tmp_path, given, cause):
+    reason = start(tmp_path, **given)
+    assert cause in reason and "Nothing is sent to another provider" in reason
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, "groq/openai/gpt-oss-120b:medium"),
+        ({"settings": {"defaultProvider": "ollama", "defaultModel": "x"}}, "ollama/x:medium"),
+        ({"settings": {"defaultProvider": "nowhere"}, "model": "groq/oss-20b"}, "groq/openai/gpt-oss-20b:medium"),
+        ({"settings": {"defaultProvider": "nowhere"}, "models": ["oss-20b:low"]}, "groq/openai/gpt-oss-20b:low"),
+        ({"session": ("anthropic", "m"), "provider": "groq"}, "groq/openai/gpt-oss-120b:medium"),
+        ({"session": ("groq", "m"), "settings": {"defaultProvider": "nowhere"}}, "groq/m:medium"),
+        ({"auth": {"anthropic": OAUTH, "xai": {"type": "api_key", "key": "k"}}}, "xai/grok-4.7:medium"),
+        ({"auth": {"groq": OAUTH}}, "groq/openai/gpt-oss-120b:medium"),
+        ({"environ": {"HF_TOKEN": "for-downloads"}}, "No model is set up"),
+    ],
+)
+def test_what_can_be_used_is(tmp_path, given, expected):
+    assert start(tmp_path, **given).startswith(expected)
+
+
+def test_no_request_is_made_until_the_user_chooses(make_rig):
+    rig = make_rig({"text": "answer"})
+    (rig.agent / "settings.json").write_text('{"defaultProvider": "openai-codex", "defaultModel": "m"}')
+    status, _, err = rig.cli("-p", "private")
+    assert (status, rig.model.requests) == (1, []) and "openai-codex/m cannot be used" in err
+    assert rig.cli("-p", "private", "--provider", "scripted")[:2] == (0, "answer\n")
