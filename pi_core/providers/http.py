@@ -4,16 +4,20 @@ This calls httpcore, the transport under httpx. The client on top of it adds coo
 none of which a request with a key should have, and doubles the time to import.
 """
 
+import os
+import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from functools import cache
-from ssl import SSLContext
-from urllib.parse import unquote, urlsplit
+from typing import NamedTuple
+from urllib.parse import urlsplit
 
 import httpcore
 
+from pi_core.errors import UserError
 from pi_core.jsontext import encode
 from pi_core.model import ProviderError
+from pi_core.providers.proxy import Proxy, proxy_for
 
 TIMEOUTS = {"connect": 30.0, "read": 600.0}
 _KEEP_ALIVE_SECONDS = 60
@@ -24,9 +28,32 @@ NETWORK_ERRORS = (httpcore.NetworkError, httpcore.TimeoutException, httpcore.Pro
 
 
 @cache
-def tls_context() -> SSLContext:
-    """The system's authorities, SSL_CERT_FILE's and certifi's."""
-    return httpcore.default_ssl_context()
+def tls_context() -> ssl.SSLContext:
+    """Trusts the system's authorities, SSL_CERT_FILE's, NODE_EXTRA_CA_CERTS' and certifi's."""
+    context = httpcore.default_ssl_context()
+    # Python 3.13 began to demand certificate extensions that many companies' CAs lack. Browsers, curl and Node do not.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    _load_extra_authorities(context)
+    return context
+
+
+def _load_extra_authorities(context: ssl.SSLContext) -> str | None:
+    """Returns what went wrong. As in Node, a bad file matters only to the connections that needed it."""
+    if path := os.environ.get("NODE_EXTRA_CA_CERTS"):
+        try:
+            context.load_verify_locations(path)
+        except ssl.SSLError:
+            return f"NODE_EXTRA_CA_CERTS names {path}, which holds no PEM certificate. Convert it with openssl x509."
+        except OSError as error:
+            return f"NODE_EXTRA_CA_CERTS names {path}, which cannot be read: {error.strerror}."
+    return None
+
+
+class _Endpoint(NamedTuple):
+    pool: httpcore.AsyncConnectionPool
+    target: httpcore.URL
+    host: str
+    proxy: Proxy | None
 
 
 class Response:
@@ -39,7 +66,7 @@ class Response:
 class Connections:
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._environ = environ
-        self._pools: dict[str, tuple[httpcore.AsyncConnectionPool, httpcore.URL, str]] = {}
+        self._endpoints: dict[str, _Endpoint] = {}
 
     def post(self, url: str, headers: dict[str, str], pieces: list[bytes]) -> AbstractAsyncContextManager[Response]:
         return self.send("POST", url, headers, pieces)
@@ -49,7 +76,7 @@ class Connections:
         self, method: str, url: str, headers: dict[str, str], pieces: list[bytes]
     ) -> AsyncIterator[Response]:
         """Raises ProviderError, also for a failure while the body is read."""
-        pool, target, host = self._pools.get(url) or self._pools.setdefault(url, self._connect(url))
+        pool, target, host, proxy = self._endpoints.get(url) or self._endpoints.setdefault(url, self._connect(url))
         headers = {"host": host, **headers, "content-length": str(sum(map(len, pieces)))}
         fields = [(name.encode(), value.encode()) for name, value in headers.items()]
         request = httpcore.Request(
@@ -58,53 +85,69 @@ class Connections:
         try:
             response = await pool.handle_async_request(request)
             try:
+                if response.status == 407:
+                    raise httpcore.ProxyError("407 Proxy Authentication Required")
                 yield Response(response)
             finally:
                 await response.aclose()
         except httpcore.LocalProtocolError as error:
             raise ProviderError(f"The request to {host} is not valid HTTP: {error}") from None
         except (*NETWORK_ERRORS, OSError) as error:
-            cause = describe(error)
-            advice = (
-                " Check that the server is up and its baseUrl right." if type(error) is httpcore.ConnectError else ""
-            )
-            message = f"The connection to {host} failed: {cause}.{advice}"
-            raise ProviderError(message, retryable="CERTIFICATE_VERIFY_FAILED" not in cause) from None
+            raise _failure(error, host, proxy) from None
 
     async def aclose(self) -> None:
-        while self._pools:
-            await self._pools.popitem()[1][0].aclose()
+        while self._endpoints:
+            await self._endpoints.popitem()[1].pool.aclose()
 
-    def _connect(self, url: str) -> tuple[httpcore.AsyncConnectionPool, httpcore.URL, str]:
+    def _connect(self, url: str) -> _Endpoint:
         try:
             target, parts = httpcore.URL(url), urlsplit(url)
-            proxy = self._proxy(parts.scheme, parts.hostname or "", parts.netloc)
+            proxy = proxy_for(parts.scheme, parts.hostname or "", parts.port, self._environ)
         except (ValueError, TypeError):
-            raise ProviderError("The provider's baseUrl, or the proxy's, is not a valid ASCII URL.") from None
+            raise ProviderError("The provider's baseUrl is not a valid ASCII URL.") from None
+        except UserError as error:
+            raise ProviderError(str(error)) from None
         pool = httpcore.AsyncConnectionPool(
             ssl_context=tls_context() if parts.scheme == "https" else None,
-            proxy=proxy,
+            proxy=_through(proxy) if proxy else None,
             max_connections=None,
             keepalive_expiry=_KEEP_ALIVE_SECONDS,
         )
-        return pool, target, parts.netloc
+        return _Endpoint(pool, target, parts.netloc, proxy)
 
-    def _proxy(self, scheme: str, host: str, authority: str) -> httpcore.Proxy | None:
-        def setting(name: str) -> str:
-            return self._environ.get(f"{name}_proxy") or self._environ.get(f"{name.upper()}_PROXY", "")
 
-        address = setting(scheme) or setting("all")
-        if not address or host in ("localhost", "127.0.0.1", "::1"):
-            return None
-        from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+def _through(proxy: Proxy) -> httpcore.Proxy:
+    login = (proxy.login[0].encode(), proxy.login[1].encode()) if proxy.login else None
+    return httpcore.Proxy(str(proxy), auth=login, ssl_context=tls_context() if proxy.scheme == "https" else None)
 
-        if proxy_bypass_environment(authority, {"no": setting("no")}):
-            return None
-        proxy = urlsplit(address if "://" in address else f"http://{address}")
-        if proxy.scheme not in ("http", "https"):
-            raise ProviderError(f"A {proxy.scheme} proxy is not supported. Set HTTPS_PROXY to an HTTP proxy.")
-        login = (unquote(proxy.username).encode(), unquote(proxy.password or "").encode()) if proxy.username else None
-        return httpcore.Proxy(f"{proxy.scheme}://{proxy.netloc.rpartition('@')[2]}", auth=login)
+
+def _failure(error: Exception, host: str, proxy: Proxy | None) -> ProviderError:
+    cause, advice, retryable = describe(error), "", True
+    if "CERTIFICATE_VERIFY_FAILED" in cause:
+        advice, retryable = _certificate_advice(cause), False
+    elif isinstance(error, httpcore.ProxyError):
+        # httpcore's text starts with the status of the proxy's answer.
+        retryable = cause.startswith(("5", "408", "429"))
+        advice = f"The proxy could not or would not connect to {host}. If it need not, add the host to NO_PROXY."
+        if cause.startswith("407"):
+            advice = (
+                "The proxy refused the user name and password." if proxy and proxy.login else "The proxy needs a login."
+            )
+            advice += " Write it as http://USER:PASSWORD@HOST:PORT. Only Basic authentication is supported."
+    elif isinstance(error, httpcore.ConnectError):
+        advice = f"Check that the {'proxy is up and its address' if proxy else 'server is up and its baseUrl'} right."
+    via = f" through the proxy {proxy}" if proxy else ""
+    return ProviderError(f"The connection to {host}{via} failed: {cause}. {advice}".strip(), retryable=retryable)
+
+
+def _certificate_advice(cause: str) -> str:
+    if "mismatch" in cause:
+        return "The certificate is for another name. Check the provider's baseUrl."
+    if "expired" in cause or "not yet valid" in cause:
+        return "Check this machine's clock, or have the certificate renewed."
+    if problem := _load_extra_authorities(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)):
+        return problem
+    return "If your company inspects traffic, name its CA's PEM file in NODE_EXTRA_CA_CERTS or SSL_CERT_FILE."
 
 
 async def fetch(url: str, headers: dict[str, str], body: object, environ: Mapping[str, str]) -> bytes:
