@@ -35,6 +35,15 @@ def granted_rules(plan: Plan, places: Places, other_code: Iterable[Path]) -> lis
     return rules
 
 
+def check_grant(permission: str, places: Places, code: Iterable[Path] = ()) -> None:
+    """Raises UserError for a path that no extension can be given. `code` is where the extensions are."""
+    if permission.startswith(("read:", "write:")):
+        hidden = hidden_paths(places)
+        path = _resolve(permission, places, hidden)
+        if permission.startswith("write:"):
+            _check_write(permission, path, hidden, _never_written(path, places, list(code)))
+
+
 def hidden_paths(places: Places) -> list[str]:
     return [*map(str, credential_stores(places)), *_KERNEL]
 

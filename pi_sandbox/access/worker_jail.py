@@ -55,16 +55,21 @@ class ExtensionJail(Struct, frozen=True):
     def variables(self) -> dict[str, str]:
         environ, granted = self.environ, self.plan.permissions.values("env")
         for name in granted:
-            from pi_sandbox.access.secrets import provider_keys
-
-            keys = provider_keys(environ, self.credential_variables)
-            if name in self.credential_variables or any(key in environ.get(name, "") for key in keys):
-                raise UserError(
-                    f"env:{name} cannot be granted: it holds a model provider's credential. "
-                    "Remove that permission; `model` lets an extension call the model without the key."
-                )
+            check_variable(name, environ, self.credential_variables)
         passed = {name: environ[name] for name in (*_HARMLESS_VARIABLES, *granted) if name in environ}
         return {"LANG": "C.UTF-8"} | passed | {"TMPDIR": str(self.temp_dir)}
+
+
+def check_variable(name: str, environ: Mapping[str, str], credential_variables: Collection[str]) -> None:
+    """Raises UserError for a variable that no extension can be given."""
+    from pi_sandbox.access.secrets import provider_keys
+
+    keys = provider_keys(environ, credential_variables)
+    if name in credential_variables or any(key in environ.get(name, "") for key in keys):
+        raise UserError(
+            f"env:{name} cannot be granted: it holds a model provider's credential. "
+            "Remove that permission; `model` lets an extension call the model without the key."
+        )
 
 
 def worker_job(

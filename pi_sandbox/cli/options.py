@@ -79,7 +79,14 @@ def make_parser() -> Parser:
     add("--export", metavar="FILE", help="save that session file as a web page, at the next argument or here")
 
     add = parser.add_argument_group("extensions").add_argument
-    add("-e", "--extension", action="append", default=[], metavar="PATH", help="load an extension of your own")
+    add(
+        "-e",
+        "--extension",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="load an extension, or npm:NAME or git:URL",
+    )
     add("-ne", "--no-extensions", action="store_true", help="load only those given with -e")
     add("-a", "--approve", action="store_true", default=None, help="load the project's, with the free powers")
     add("-na", "--no-approve", dest="approve", action="store_false", help="load nothing from the project's .pi")

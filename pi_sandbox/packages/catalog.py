@@ -2,7 +2,10 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from pi_core.errors import UserError
 from pi_core.settings import Settings
@@ -26,15 +29,19 @@ def find_all(
     named: Sequence[str],
     most: int,
 ) -> list[Found]:
-    """`guards` has a list for each policy file, `installed` the sources by name, and `named` the paths given with -e.
+    """`guards` has a list for each policy file, `installed` the sources by name, and `named` what was given with -e.
 
     Disabled ones are included, so that their names stay taken.
     """
     agent_dir = str(places.agent_dir)
-    cli = [found for path in named for found in discovery.at_path(absolute(path, places.project), "cli", most)]
+    paths = [absolute(text, places.project) for text in named if not is_source(text)]
+    cli = [found for path in paths for found in discovery.at_path(path, "cli", most)]
     user = _users(agent_dir, settings.extensions, most)
     others = [found for name, source in installed.items() for found in _installed_as(name, source, places, most)]
-    others += _pi_packages(agent_dir, settings, most)
+    if settings.packages:
+        others = _with_pi_packages(others, agent_dir, settings, most)
+    for source in filter(is_source, named):
+        others = _with_trial(others, source, places, most)
     project = discovery.in_folder(os.path.join(places.project, ".pi/extensions"), "project", most)
     return discovery.arrange([*(_guards(paths, most) for paths in guards), user, cli, others, project])
 
@@ -48,7 +55,10 @@ def load_paths(places: Places, settings: Settings, named: Sequence[str]) -> list
     listed = [text for text in listed if not text.startswith((*FILTER_MARKS, "builtin:"))]
     listed = [os.path.dirname(text.partition("*")[0]) if "*" in text else text for text in listed]
     paths = [absolute(text, places.agent_dir) for text in ("extensions", "skills", "prompts", "themes", *listed)]
-    paths += [f"{places.home}/.agents/skills", *(absolute(text, places.project) for text in named)]
+    paths += [
+        f"{places.home}/.agents/skills",
+        *(absolute(text, places.project) for text in named if not is_source(text)),
+    ]
     for package in settings.packages:
         from pi_sandbox.packages.layout import installed_at, selection
 
@@ -61,20 +71,45 @@ def with_link_targets(paths: list[str]) -> list[str]:
     return list(dict.fromkeys([*map(resolve_folder, paths), *map(os.path.realpath, (*paths, *links_in(paths)))]))
 
 
+def is_source(text: str) -> bool:
+    """Whether an argument of -e names a package to fetch, and not a path."""
+    if ":" not in text:
+        return False
+    from pi_sandbox.packages.sources import is_remote
+
+    return is_remote(text)
+
+
 def installed_folder(places: Places) -> Path:
     return places.state / "installed"
 
 
 def _installed_as(name: str, source: str, places: Places, most: int) -> list[Found]:
-    """What `pi-sandbox install` put in place: one file or folder, in a folder that has the extension's name."""
-    folder = installed_folder(places) / name
+    remedy = f"Run `pi-sandbox update {name}`."
+    return _fetched_into(installed_folder(places) / name, source, most, remedy)
+
+
+def _fetched_into(folder: Path, source: str, most: int, remedy: str) -> list[Found]:
+    """The folder holds the one file or folder that was fetched."""
     inside = sorted(folder.iterdir()) if folder.is_dir() else []
-    if not inside:
-        return [discovery.broken(str(folder), "installed", f"its files are gone. Run `pi-sandbox update {name}`.")]
-    every = discovery.at_path(str(inside[0]), "installed", most)
+    if inside:
+        every = discovery.at_path(str(inside[0]), "installed", most)
+    else:
+        every = [discovery.broken(str(folder), "installed", f"its files are gone. {remedy}")]
     for found in every:
         found.source = source
     return every
+
+
+def _with_trial(others: list[Found], text: str, places: Places, most: int) -> list[Found]:
+    """A package given with -e takes the place of its installed version."""
+    from pi_sandbox.packages.sources import identity, normalize, trial_folder
+
+    source = normalize(text)
+    tried = _fetched_into(trial_folder(source, places), source, most, f"Start once with -e {text}.")
+    for found in tried:
+        found.trial = True
+    return [found for found in others if identity(found.source) != identity(source)] + tried
 
 
 def project_files(places: Places) -> list[str]:
@@ -87,8 +122,10 @@ def project_files(places: Places) -> list[str]:
 
 
 def pick(every: list[Found], name: str) -> Found:
-    for found in every:
-        if found.name == name:
+    """By its name, or by that of one of its entries."""
+    exact = [found for found in every if found.name == name]
+    for found in exact or every:
+        if exact or (found.package and name in map(found.entry_name, found.entries)):
             return found
     known = ", ".join(found.name for found in every) or "none"
     raise UserError(f"No extension is named {one_line(name)!r}. The extensions here are: {one_line(known, 1000)}.")
@@ -116,24 +153,35 @@ def _users(agent_dir: str, listed: list[str], most: int) -> list[Found]:
     if not filters:
         return every
     filters = [f"{text[0]}{os.path.expanduser(text[1:])}".replace(f"{agent_dir}/", "", 1) for text in filters]
-    return [found for found in every if is_selected(found.key.removeprefix(f"{agent_dir}/"), filters)]
+
+    def selected(found: Found) -> list[Found]:
+        return found.keeping(lambda entry: is_selected(found.entry_key(entry).removeprefix(f"{agent_dir}/"), filters))
+
+    return [kept for found in every for kept in selected(found)]
 
 
-def _pi_packages(agent_dir: str, settings: Settings, most: int) -> list[Found]:
-    every = []
+def _with_pi_packages(installed: list[Found], agent_dir: str, settings: Settings, most: int) -> list[Found]:
+    """Adds the packages in the settings. Where we have installed one ourselves, our copy is used, with its filters."""
+    from pi_sandbox.packages.layout import installed_at, selection
+    from pi_sandbox.packages.sources import identity, is_remote
+
+    every: list[Found] = []
     for package in settings.packages:
-        from pi_sandbox.packages.layout import installed_at, selection
-
         chosen = selection(package, agent_dir)
         source, filters = chosen.source, chosen.extensions
         path = installed_at(source, agent_dir)
-        if filters == []:
-            continue
-        if not os.path.exists(path):
-            every.append(discovery.broken(path, "installed", f"Pi has not installed it. Run `pi install {source}`."))
-            continue
-        for found in discovery.at_path(path, "installed", most, or_none=True):
-            found.source = source.rpartition("@")[0] if "@" in source[5:] and source.startswith("npm:") else source
-            if found.problem or is_selected(found.entry, filters or []):
+        if listed := [found for found in installed if identity(found.source) == identity(source)]:
+            installed = [found for found in installed if found not in listed]
+        elif os.path.exists(path):
+            listed = discovery.at_path(path, "installed", most, or_none=True)
+            for found in listed:
+                found.source = identity(source) if source.startswith("npm:") else source
+        else:
+            remedy = f"Run `pi-sandbox install {source}`." if is_remote(source) else "Correct it in settings.json."
+            listed = [replace(discovery.broken(path, "installed", f"it is not there. {remedy}"), source=source)]
+        for found in listed:
+            if not found.runs:
                 every.append(found)
-    return every
+            elif filters != []:
+                every += [found] if found.problem else found.keeping(partial(is_selected, patterns=filters or []))
+    return installed + every

@@ -1,10 +1,11 @@
 """Finds extensions and names them. Paths are strings here, since pathlib would double the cost."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pi_core.errors import UserError
 from pi_core.text import one_line
@@ -16,7 +17,7 @@ SUFFIXES = (".py", ".ts", ".js")
 _ENTRIES = ("__init__.py", "index.ts", "index.js")
 _SKIPPED = ("node_modules", "__pycache__", "__init__.py", "conftest.py", "tests")
 _LOOKALIKES = str.maketrans("i10", "llo", "-_.")
-_HOST_NAMES = ("pi", "pi-sandbox", "host", "system")
+HOST_NAMES = ("pi", "pi-sandbox", "host", "system")
 
 
 class Found(Struct):
@@ -25,21 +26,33 @@ class Found(Struct):
     # The file or folder as it was found, and the same with links resolved.
     path: str
     root: str
-    # The file to load, from the root; "" when the root is that file.
-    entry: str = ""
+    # The files to load, from the root. Empty when the root is the file.
+    entries: tuple[str, ...] = ()
+    # A Pi package, whose entries run in one worker. It may have none, but only skills, prompts or themes.
+    package: bool = False
     # Why it cannot load, when that is already known.
     problem: str = ""
     # Where an installed one came from.
     source: str = ""
+    # An npm or git package given with -e, which is the user's consent to load it.
+    trial: bool = False
 
     @property
     def key(self) -> str:
         """What decisions about it are saved under."""
-        return f"{self.path}/{self.entry}" if self.entry else self.path
+        return self.entry_key(self.entries[0]) if self.entries and not self.package else self.path
 
     @property
-    def file(self) -> str:
-        return f"{self.root}/{self.entry}" if self.entry else self.root
+    def is_folder(self) -> bool:
+        return self.package or bool(self.entries)
+
+    @property
+    def runs(self) -> bool:
+        return bool(self.entries) or not self.package
+
+    @property
+    def files(self) -> list[str]:
+        return [f"{self.root}/{entry}" for entry in self.entries] or [self.root]
 
     @property
     def own(self) -> bool:
@@ -47,7 +60,20 @@ class Found(Struct):
 
     @property
     def language(self) -> Literal["python", "typescript"]:
-        return "python" if self.key.endswith(".py") else "typescript"
+        return "python" if not self.package and self.key.endswith(".py") else "typescript"
+
+    def entry_key(self, entry: str) -> str:
+        return f"{self.path}/{entry}" if entry else self.path
+
+    def entry_name(self, entry: str) -> str:
+        """`NAME.ENTRY`, by which one entry of a package can be disabled."""
+        part = stem(os.path.dirname(entry) or entry if entry.endswith(_ENTRIES) else entry)
+        return safe_name(f"{self.name}.{part}")
+
+    def keeping(self, wanted: Callable[[str], bool]) -> list["Found"]:
+        """Itself with only the wanted entries, or nothing if none is left. A lone file is asked about as ""."""
+        kept = tuple(filter(wanted, self.entries or ("",)))
+        return [replace(self, entries=kept) if self.entries else self] if kept else []
 
 
 def in_folder(folder: str, origin: Origin, most: int) -> list[Found]:
@@ -89,7 +115,14 @@ def at_path(path: str, origin: Origin, most: int, *, or_none: bool = False) -> l
     if found or or_none:
         return found
     hint = "it is no extension. Name a .py, .ts or .js file, or a folder with __init__.py, index.ts or package.json."
-    return in_folder(path, origin, most) or [broken(path, origin, hint)]
+    return in_folder(path, origin, most) or _without_code(path, root, origin) or [broken(path, origin, hint)]
+
+
+def _without_code(path: str, root: str, origin: Origin) -> list[Found]:
+    from pi_sandbox.packages.layout import has_resources
+
+    wanted = origin == "installed" and os.path.isdir(root) and has_resources(root, "skills", "prompts", "themes")
+    return [Found(stem(path), origin, path, root, package=True)] if wanted else []
 
 
 def broken(path: str, origin: Origin, problem: str) -> Found:
@@ -119,18 +152,19 @@ def _at(path: str, root: str, is_folder: bool, origin: Origin, named: bool = Fal
     try:
         present = os.listdir(root)
         entries = [name for name in _ENTRIES if name in present][:1]
-        if "__init__.py" not in present and ("package.json" in present or (named and not entries)):
+        package = "__init__.py" not in present and ("package.json" in present or (named and not entries))
+        if package:
             from pi_sandbox.packages.layout import package_entries
 
             entries = package_entries(root, entries, by_convention=named)
     except (UserError, OSError) as error:
         return [broken(path, origin, str(error))]
-    if len(entries) == 1:
-        return [Found(stem(path), origin, path, root, entries[0])]
-    parts = (stem(os.path.dirname(entry) or entry if entry.endswith(_ENTRIES) else entry) for entry in entries)
-    return [
-        Found(f"{stem(path)}.{part}", origin, path, root, entry) for part, entry in zip(parts, entries, strict=True)
-    ]
+    found = Found(stem(path), origin, path, root, tuple(entries), package)
+    if len(entries) < 2 and not any(entry.endswith(".py") for entry in entries):
+        return [found] if entries else []
+    # A Python worker loads one file.
+    names = [found.name] if len(entries) == 1 else map(found.entry_name, entries)
+    return [Found(name, origin, path, root, (entry,)) for name, entry in zip(names, entries, strict=True)]
 
 
 def arrange(tiers: Iterable[list[Found]]) -> list[Found]:
@@ -142,12 +176,13 @@ def arrange(tiers: Iterable[list[Found]]) -> list[Found]:
     files: set[str] = set()
     taken: set[str] = set()
     for tier in tiers:
-        above = {_skeleton(name) for name in (*taken, *_HOST_NAMES)} if tier and not tier[0].own else set()
+        above = {_skeleton(name) for name in (*taken, *HOST_NAMES)} if tier and not tier[0].own else set()
         kept = []
         # Guards run in the order that the policy gives.
         for found in tier if tier and tier[0].origin == "policy" else sorted(tier, key=lambda f: (f.name, f.key)):
-            if found.file not in files:
-                files.add(found.file)
+            if not files.issuperset(found.files):
+                found.entries = tuple(entry for entry in found.entries if f"{found.root}/{entry}" not in files)
+                files.update(found.files)
                 names = _choices(safe_name(found.name), found.origin)
                 found.name = next(n for n in names if n.lower() not in taken and not (above and _skeleton(n) in above))
                 taken.add(found.name.lower())

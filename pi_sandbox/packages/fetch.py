@@ -3,19 +3,21 @@
 import os
 import re
 import subprocess
+import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from pi_core.errors import UserError
 from pi_core.text import one_line
 from pi_sandbox.kernel.paths import absolute
-from pi_sandbox.packages import discovery, programs
+from pi_sandbox.packages import discovery, npm, programs, sources
 from pi_sandbox.packages.snapshot import MAX_BYTES, MAX_FILES, Budget, Snapshot
 from pi_sandbox.places import Places
 
 BUNDLED = Path(__file__).parents[1] / "bundled"
 GIT_SECONDS = 300
-_URL = r"(https?|ssh|file)://.+|\w[\w.-]*@\w[\w.-]*:.+"
+_TRIAL_SECONDS = 24 * 3600
 _GIT_SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "transfer.fsckObjects=true", "gc.auto=0")
 
 
@@ -25,54 +27,94 @@ def bundled() -> dict[str, Path]:
 
 def resolve(text: str, places: Places) -> str:
     """The source as it is saved. A bare word is always a bundled name, so no project's file can stand in for one."""
-    text = re.sub(r"^git:(?!//)", "" if re.fullmatch(_URL, text[4:]) else "https://", text)
-    if re.fullmatch(_URL, text):
-        if not text.isprintable() or re.match(r"https?://[^/]*@|\w+://[^/]*:[^/]*@", text):
-            raise UserError("That URL holds a login or a control character. Use a git credential helper, or SSH.")
-        return text
+    if sources.is_remote(text):
+        return sources.normalize(text)
     if text in bundled() or text.replace("-", "_") in bundled():
         return f"bundled:{text if text in bundled() else text.replace('-', '_')}"
     path = absolute(text, places.project)
     if ("/" in text or text.startswith(".") or text.endswith(discovery.SUFFIXES)) and os.path.exists(path):
         return path
     raise UserError(
-        f"Cannot install {one_line(text)!r}. Give a path that exists, such as ./my-extension, a git URL, or a bundled"
-        f" extension: {', '.join(sorted(bundled())) or 'there are none'}."
+        f"Cannot install {one_line(text)!r}. Give npm:NAME, git:HOST/PATH, a path that exists, such as ./my-extension,"
+        f" or a bundled extension: {', '.join(sorted(bundled())) or 'there are none'}."
     )
 
 
-def fetch(source: str, stage: Path, places: Places) -> Path:
-    """Puts the source's files into a new folder under `stage`, as its one file or folder, and returns that."""
-    if source.startswith("bundled:"):
-        name = source.removeprefix("bundled:")
-        if name not in bundled():
-            raise UserError(f"{name} is no longer bundled. Run `pi-sandbox remove {name}`.")
-        origin = bundled()[name]
-    else:
-        origin = Path(source) if source.startswith("/") else _clone(source, stage, places)
+def fetch(source: str, stage: Path, places: Places, progress: Callable[[str], None], dependencies: bool) -> Path:
+    """Puts the source's files into a new folder under `stage`, as its one file or folder, and returns that.
+
+    `dependencies` is whether the policy lets those in its package.json be added.
+    """
+    if sources.is_remote(source):
+        progress(f"Fetching {source}")
+    origin = _original(source, stage, places)
     stem = discovery.safe_name(discovery.stem(origin.name) if origin.is_dir() else origin.stem)
     target = stage / "ready" / (stem if origin.is_dir() else stem + origin.suffix)
     Snapshot(os.path.realpath(origin), Budget()).write(target)
     target.parent.mkdir(exist_ok=True)
+    if not (target / "__init__.py").exists() and (needs := npm.missing_dependencies(target)):
+        if not dependencies:
+            raise UserError(f"{stem} has dependencies, and the policy does not allow them. Ask your administrator.")
+        names = ", ".join(name for listed in needs.values() for name in listed)
+        progress(f"Fetching its dependencies, with no install scripts: {one_line(names, 400)}")
+        npm.add_dependencies(target, needs, stage, places)
     return target
 
 
-def _clone(source: str, stage: Path, places: Places) -> Path:
-    """A bare clone, whose files we write out ourselves: a checkout would obey its .gitattributes."""
-    url, _, ref = source.partition("#")
-    repository = stage / "repository"
-    branch = [f"--branch={ref}"] if ref else []
-    _git(places, "clone", "--quiet", "--bare", "--depth=1", "--template=", *branch, "--", url, str(repository))
-    tree = stage / "tree" / discovery.safe_name(re.split("[/:]", url.rstrip("/").removesuffix("/.git"))[-1])
-    tree = tree.with_name(tree.name.removesuffix(".git"))
-    tree.mkdir(parents=True)
-    _export(f"--git-dir={repository}", tree, places)
+def fetch_trial(text: str, places: Places, progress: Callable[[str], None], dependencies: bool) -> None:
+    """For -e. The copy is used again for a day, and after that for as long as no newer one can be fetched."""
+    source = sources.normalize(text)
+    folder = sources.trial_folder(source, places)
+    if folder.is_dir() and (sources.is_pinned(source) or time.time() - folder.stat().st_mtime < _TRIAL_SECONDS):
+        return
+    with (
+        places.locked(folder.with_name("lock")),
+        tempfile.TemporaryDirectory(prefix=".new-", dir=folder.parent) as stage,
+    ):
+        try:
+            fetched = fetch(source, Path(stage), places, progress, dependencies)
+        except UserError as error:
+            if not folder.is_dir():
+                raise
+            os.utime(folder)
+            progress(f"Using the copy fetched before. {error}")
+            return
+        if folder.exists():
+            folder.rename(Path(stage, "replaced"))
+        fetched.parent.rename(folder)
+
+
+def _original(source: str, stage: Path, places: Places) -> Path:
+    if source.startswith("bundled:"):
+        name = source.removeprefix("bundled:")
+        if name not in bundled():
+            raise UserError(f"{name} is no longer bundled. Run `pi-sandbox remove {name}`.")
+        return bundled()[name]
+    if source.startswith("/"):
+        return Path(source)
+    name = re.split("[/:]", sources.identity(source).removesuffix("/"))[-1]
+    tree = stage / "tree" / discovery.safe_name(name)
+    if source.startswith("npm:"):
+        npm.download(source.removeprefix("npm:"), stage, tree, places)
+    else:
+        _clone(source, stage / "repository", tree, places)
     return tree
 
 
-def _export(git_dir: str, tree: Path, places: Places) -> None:
+def _clone(source: str, repository: Path, tree: Path, places: Places) -> None:
+    """A bare clone, whose files we write out ourselves: a checkout would obey its .gitattributes."""
+    url, _, ref = source.partition("#")
+    # A clone can start at a branch or a tag. Finding a commit takes the history.
+    by_commit = re.fullmatch("[0-9a-f]{7,64}", ref)
+    extent = [] if by_commit else ["--depth=1", f"--branch={ref}"] if ref else ["--depth=1"]
+    _git(places, "clone", "--quiet", "--bare", "--template=", *extent, "--", url, str(repository))
+    tree.mkdir(parents=True)
+    _export(f"--git-dir={repository}", ref if by_commit else "HEAD", tree, places)
+
+
+def _export(git_dir: str, commit: str, tree: Path, places: Places) -> None:
     # A few objects can stand for billions of files, so the listing is bounded too.
-    listing = _git(places, git_dir, "ls-tree", "-r", "-z", "--long", "HEAD", most=MAX_FILES * 400)
+    listing = _git(places, git_dir, "ls-tree", "-r", "-z", "--long", commit, most=MAX_FILES * 400)
     budget, files = Budget(), []
     for line in listing.split(b"\0")[:-1]:
         facts, _, path = os.fsdecode(line).partition("\t")
@@ -102,8 +144,6 @@ def _export(git_dir: str, tree: Path, places: Places) -> None:
 
 def _git(places: Places, *arguments: str, given: bytes = b"", most: int = 2 * MAX_BYTES) -> bytes:
     """Runs git with the user's own configuration, for proxies and logins, and with no repository's."""
-    import tempfile
-
     environ = programs.environment(places)
     git = programs.find("git", environ)
     if not git:

@@ -3,7 +3,6 @@
 import os
 import re
 from typing import Annotated, Any
-from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta, Struct
@@ -14,10 +13,9 @@ from pi_sandbox.kernel.paths import absolute
 from pi_sandbox.packages.documents import Document
 from pi_sandbox.packages.filters import FILTER_MARKS, is_selected, matching
 from pi_sandbox.packages.snapshot import LEFT_OUT, Budget, Snapshot, read_file, walk
+from pi_sandbox.packages.sources import NPM_NAME, identity, is_remote
 
 MAX_ENTRIES = 128
-_NPM_NAME = r"(?:@\w[\w.-]*/)?\w[\w.-]*"
-
 
 _Patterns = Annotated[list[Annotated[str, Meta(max_length=300)]], Meta(max_length=MAX_ENTRIES)]
 
@@ -31,6 +29,10 @@ class _Resources(Struct):
 
 class _Package(Struct):
     pi: _Resources | None = None
+    # Other tools' keys, which may hold anything.
+    version: Any = None
+    main: Any = None
+    exports: Any = None
 
 
 class Selection(Struct):
@@ -49,12 +51,14 @@ class _Needs(Struct, rename="camel"):
 
 
 def package_entries(root: str, index: list[str], by_convention: bool) -> list[str]:
-    """The entry files, from the root: those in `pi.extensions`, else the index, else those in `extensions/`."""
-    document = _package_json(root)
-    listed = document.json(_Package).pi
-    patterns = listed.extensions if listed else []
-    if not patterns and (index or listed or not by_convention or not os.path.isdir(f"{root}/extensions")):
+    """The entry files, from the root: those in `pi.extensions`, else the index, else `extensions/`, else `main`."""
+    document = package_json(root)
+    package = document.json(_Package)
+    patterns = package.pi.extensions if package.pi else []
+    if not patterns and (index or package.pi or not by_convention):
         return index
+    if not patterns and not os.path.isdir(f"{root}/extensions"):
+        return [] if has_resources(root, "skills", "prompts", "themes") else _main_file(root, package)
     files = [name for name, _ in walk(root, Budget(), LEFT_OUT | {"node_modules"}) if name.endswith((".ts", ".js"))]
     entries: list[str] = []
     for pattern in patterns or ["extensions"]:
@@ -80,9 +84,33 @@ def package_entries(root: str, index: list[str], by_convention: bool) -> list[st
     return [entry for entry in entries if is_selected(entry, [p for p in patterns if p.startswith(FILTER_MARKS)])]
 
 
+def _main_file(root: str, package: _Package) -> list[str]:
+    """What importing the package would load."""
+    target = package.exports
+    while isinstance(target, dict):
+        target = next((target[key] for key in (".", "import", "node", "default", "require") if key in target), None)
+    for name in (target, package.main):
+        if isinstance(name, str) and not (path := os.path.normpath(name)).startswith(("/", "..")):
+            for file in (path, f"{path}.js", f"{path}/index.js"):
+                if file.endswith((".ts", ".js", ".mjs", ".cjs")) and os.path.isfile(f"{root}/{file}"):
+                    return [file]
+    return []
+
+
+def has_resources(root: str, *kinds: str) -> bool:
+    """Whether it lists any of these kinds, or has their usual folder. Raises UserError."""
+    listed = package_json(root).json(_Package).pi
+    return any(getattr(listed, kind) if listed else os.path.isdir(f"{root}/{kind}") for kind in kinds)
+
+
+def version_of(root: str) -> str | None:
+    version = package_json(root).json(_Package).version
+    return version if isinstance(version, str) else None
+
+
 def resource_files(root: str, kind: str) -> list[str]:
     """The skills, prompts or themes, from the root: those under `pi` in package.json, else in the usual folder."""
-    listed = _package_json(root).json(_Package).pi
+    listed = package_json(root).json(_Package).pi
     patterns = getattr(listed, kind) if listed else [kind] * os.path.isdir(f"{root}/{kind}")
     filters = [pattern for pattern in patterns if pattern.startswith(FILTER_MARKS)]
     globs = [os.path.normpath(pattern) for pattern in patterns if pattern not in filters]
@@ -111,13 +139,10 @@ def selection(package: str | dict[str, Any], agent_dir: str) -> Selection:
 
 def installed_at(source: str, agent_dir: str) -> str:
     """The folder in which Pi keeps a package from its settings."""
-    if npm := re.match(f"npm:({_NPM_NAME})", source):
-        return f"{agent_dir}/npm/node_modules/{npm[1]}"
-    if not source.startswith("git:") and "://" not in source:
+    if not is_remote(source):
         return absolute(source, agent_dir)
-    address = source if source.startswith("git://") else source.removeprefix("git:")
-    url = urlsplit(address if "://" in address else "ssh://" + address.replace(":", "/", 1))
-    return f"{agent_dir}/git/{url.hostname}{url.path.partition('@')[0].rstrip('/').removesuffix('.git')}"
+    kind, _, name = identity(source).partition(":")
+    return f"{agent_dir}/npm/node_modules/{name}" if kind == "npm" else f"{agent_dir}/git/{name}"
 
 
 def add_hoisted(snapshot: Snapshot, modules: str, budget: Budget) -> None:
@@ -130,17 +155,17 @@ def add_hoisted(snapshot: Snapshot, modules: str, budget: Budget) -> None:
             needs = Document.of_bytes(name, snapshot.read(name)).json(_Needs)
             for need in sorted({*needs.dependencies, *needs.optional_dependencies} - added):
                 folder, prefix = f"{modules}/{need}", f"node_modules/{need}/"
-                if re.fullmatch(_NPM_NAME, need) and f"{prefix}package.json" not in snapshot.files:
+                if re.fullmatch(NPM_NAME, need) and f"{prefix}package.json" not in snapshot.files:
                     added.add(need)
                     if os.path.isdir(folder) and os.path.realpath(folder) == folder:
                         snapshot.add_folder(prefix, folder, budget)
 
 
 def _is_package_json(name: str) -> bool:
-    return name.endswith("package.json") and bool(re.fullmatch(rf"(?:node_modules/{_NPM_NAME}/)*package\.json", name))
+    return name.endswith("package.json") and bool(re.fullmatch(rf"(?:node_modules/{NPM_NAME}/)*package\.json", name))
 
 
-def _package_json(root: str) -> Document:
+def package_json(root: str) -> Document:
     path = f"{root}/package.json"
     content = read_file(path, Budget(size=1 << 20)) if os.path.lexists(path) else b"{}"
     return Document.of_bytes(path, content)

@@ -18,6 +18,12 @@ def environment(places: Places) -> dict[str, str]:
     return kept | {"PATH": os.pathsep.join(search) or os.defpath}
 
 
+def node_environment(places: Places) -> dict[str, str]:
+    """`npm run` and `npx` pass the project's .npmrc on in lower-case variables. The user's own settings stay."""
+    dropped = ("npm_", "NODE_OPTIONS", "NODE_PATH", "ESBUILD_")
+    return {name: value for name, value in environment(places).items() if not name.startswith(dropped)}
+
+
 def find(program: str, environ: Mapping[str, str]) -> str | None:
     return shutil.which(program, path=environ["PATH"])
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pi_core.errors import UserError
 from pi_core.text import one_line
+from pi_sandbox.packages.hashes import KnownHashes
 
 MAX_FILES = 50_000
 MAX_BYTES = 256 << 20
@@ -71,8 +72,11 @@ def walk(root: str, budget: Budget, skip: Collection[str] = LEFT_OUT) -> Iterato
 class Snapshot:
     """`files` maps each path from the root to its hash or link target. A lone file has the path ""."""
 
-    def __init__(self, root: str, budget: Budget, skip: Collection[str] = LEFT_OUT) -> None:
+    def __init__(
+        self, root: str, budget: Budget, skip: Collection[str] = LEFT_OUT, known: KnownHashes | None = None
+    ) -> None:
         self.root = root
+        self._known = known
         self.files: dict[str, str] = {}
         self._sources: dict[str, str] = {}
         self._executable: set[str] = set()
@@ -92,14 +96,20 @@ class Snapshot:
                 # Spelled anew, so that it cannot pass through anything outside the copy.
                 self.files[prefix + name] = _LINK + os.path.relpath(target, os.path.dirname(entry.path))
             elif entry.is_file(follow_symlinks=False):
-                self._add_file(prefix + name, entry.path, budget)
-                if entry.stat(follow_symlinks=False).st_mode & stat.S_IXUSR:
+                status = entry.stat(follow_symlinks=False)
+                digest = self._known.get(prefix + name, status) if self._known else None
+                if digest:
+                    budget.spend(entry.path, 0, status.st_size)
+                self._add_file(prefix + name, entry.path, budget, digest)
+                if self._known:
+                    self._known.put(prefix + name, status, self.files[prefix + name])
+                if status.st_mode & stat.S_IXUSR:
                     self._executable.add(prefix + name)
             else:
                 raise UserError(f"{one_line(entry.path)} is not a regular file. Remove it.")
 
-    def _add_file(self, name: str, path: str, budget: Budget) -> None:
-        self.files[name] = hashlib.sha256(read_file(path, budget)).hexdigest()
+    def _add_file(self, name: str, path: str, budget: Budget, digest: str | None = None) -> None:
+        self.files[name] = digest or hashlib.sha256(read_file(path, budget)).hexdigest()
         self._sources[name] = path
 
     @property

@@ -41,7 +41,12 @@ def find_extensions(
 ) -> list[Found]:
     guards = [rules.guards for rules in policy.files.values()]
     most = policy.limits.extensions
-    return catalog.find_all(places, settings, guards=guards, installed=saved.installed, named=named, most=most)
+    every = catalog.find_all(places, settings, guards=guards, installed=saved.installed, named=named, most=most)
+    if saved.extensions and any(found.package for found in every):
+        from pi_sandbox.trust.migration import merge_decisions
+
+        merge_decisions(every, saved, places, policy)
+    return every
 
 
 class Admission:
@@ -58,9 +63,13 @@ class Admission:
         self._planner = Planner(places, policy, audit, options.grants, options.timeout)
         self._every: list[Found] | None = None
         self._own_count = 0
+        # Admitted packages that have no code, and so no worker.
+        self._without_code: list[Plan] = []
 
     async def own(self, ui: Ui) -> list[Plan]:
         """Raises UserError when one cannot load, since it may be a guard."""
+        for source in filter(catalog.is_source, self._options.extensions):
+            await self._fetch(source, ui)
         saved = decisions.load(self._places)
         self._find(saved)
         candidates = self._read([found for found in self._enabled(saved) if found.own], saved, ui)
@@ -101,7 +110,8 @@ class Admission:
         def needs_answer(one: Candidate) -> bool:
             if one.found.origin == "project" and (preset is not None or unsettled):
                 return unsettled
-            return one.decision(saved) is None
+            decision = one.decision(saved)
+            return decision is None or (one.found.trial and not decision.load)
 
         if unsettled or any(map(needs_answer, candidates)):
             saved = await self._ask(ui, list(filter(needs_answer, candidates)), saved, project=unsettled)
@@ -116,6 +126,7 @@ class Admission:
     def packages(self, plans: list[Plan], ui: Ui) -> list[Package]:
         """The skills, templates and themes of Pi packages, given the extensions that have loaded."""
         plans = [plan for plan in plans if plan.language == "typescript" and plan.origin in ("installed", "cli")]
+        plans += self._without_code
         if not (plans or self._settings.packages):
             return []
         from pi_sandbox.trust.package_resources import find_packages
@@ -140,6 +151,7 @@ class Admission:
         self, candidates: list[Candidate], saved: Decisions, trusted: bool, preset: bool | None, ui: Ui
     ) -> list[Plan]:
         plans: list[Plan] = []
+        self._without_code = []
         most = self._policy.limits.extensions
         # From the most trusted down, so that a project cannot crowd out what the user installed.
         for one in sorted(candidates, key=lambda one: one.found.origin == "project"):
@@ -149,6 +161,8 @@ class Admission:
                     continue
                 if preset and (self._options.approve or not decision or not decision.load):
                     decision = Decision()
+            if one.found.trial and not (decision and decision.load) and ui.mode != "tui":
+                decision = Decision()
             if decision is None:
                 command = "trust" if one.found.origin == "project" else f"grant {one.found.name}"
                 state = "has changed" if one.found.key in saved.extensions else "is new"
@@ -156,28 +170,48 @@ class Admission:
             elif decision.load and self._own_count + len(plans) >= most:
                 self._leave_out(one.found, f"at most {most} extensions can load. Disable some.", saved, ui)
             elif decision.load:
-                plans += await self._planner.plan(one, decision, ui)
+                admitted = plans if one.found.runs else self._without_code
+                admitted += await self._planner.plan(one, decision, ui)
         return sorted(plans, key=lambda plan: plan.origin != "project")
 
     def _find(self, saved: Decisions) -> list[Found]:
         first = self._every is None
         self._every = find_extensions(self._places, self._policy, self._settings, saved, self._options.extensions)
-        for name in self._planner.run_grants if first else ():
-            if catalog.pick(self._every, name).origin == "policy":
+        run_grants = self._planner.run_grants
+        for name in list(run_grants) if first else ():
+            found = catalog.pick(self._every, name)
+            if found.origin == "policy":
                 raise UserError(f"{name} is the policy's guard, so --grant cannot change it. Leave that out.")
+            if found.name != name:
+                run_grants.setdefault(found.name, []).extend(run_grants.pop(name))
         return self._every
+
+    async def _fetch(self, source: str, ui: Ui) -> None:
+        from anyio import from_thread, to_thread
+
+        from pi_sandbox.packages.fetch import fetch_trial
+
+        def progress(line: str) -> None:
+            from_thread.run_sync(ui.notify, None, line)
+
+        try:
+            allowed = self._policy.allows_dependencies
+            await to_thread.run_sync(fetch_trial, source, self._places, progress, allowed, abandon_on_cancel=True)
+        except OSError as error:
+            raise UserError(f"Cannot fetch {one_line(source)}: {error}. Put that right and try again.") from None
 
     def _enabled(self, saved: Decisions) -> list[Found]:
         every = self._find(saved) if self._every is None else self._every
         # One of the user's own that -e names as well keeps its place, and loads.
         named = {os.path.realpath(absolute(path, self._places.project)) for path in self._options.extensions}
-        return [
-            found
-            for found in every
-            if not (self._options.no_extensions or found.key in saved.disabled)
-            or found.origin in ("cli", "policy")
-            or (found.own and not named.isdisjoint((found.file, found.root, os.path.dirname(found.root))))
-        ]
+        enabled = []
+        for found in every:
+            is_named = found.own and not named.isdisjoint((*found.files, found.root, os.path.dirname(found.root)))
+            if is_named or found.trial or found.origin in ("cli", "policy"):
+                enabled.append(found)
+            elif not self._options.no_extensions:
+                enabled += saved.enabled_part(found)
+        return enabled
 
     def _project_has_content(self, saved: Decisions) -> bool:
         return any(found.origin == "project" for found in self._enabled(saved)) or bool(
@@ -203,7 +237,7 @@ class Admission:
             for key, decision in saved.extensions.items():
                 if key == found.key or key.startswith(f"{found.key}/"):
                     held += decision.granted
-        self._planner.leave_out(found, cause, ui, stops=grants.STOP in held)
+        self._planner.leave_out(found, cause, ui, stops=grants.STOP in held or found.trial)
 
     async def _ask(self, ui: Ui, candidates: list[Candidate], saved: Decisions, *, project: bool) -> Decisions:
         if ui.mode != "tui":

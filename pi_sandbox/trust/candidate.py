@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from pi_core.errors import UserError
 from pi_sandbox.packages.discovery import Found
+from pi_sandbox.packages.hashes import KnownHashes
 from pi_sandbox.packages.snapshot import LEFT_OUT, Budget, Snapshot, read_file
 from pi_sandbox.places import Places
 from pi_sandbox.trust import grants, manifest
@@ -61,15 +62,17 @@ class Reader:
         pin = pin or not found.own or self._policy.applying_to(found.origin, found.source).lists_hashes
         try:
             snapshot = self._snapshot(found) if pin else None
-            source = snapshot.read(found.entry) if snapshot else _read_own(found.file)
-            declared = manifest.from_comment(found.key, source) or _package_manifest(found, snapshot)
+            declared, source = _read_manifest(found, snapshot)
             digest = snapshot.digest if snapshot else _own_digest(found, source)
+            instructs = found.package and found.origin == "installed" and _has_instructions(found)
         except OSError as error:
             raise UserError(f"cannot read {error.filename}: {error.strerror}. Put that right.") from None
         given: list[str] = []
         asked = declared.asks_for(self._policy.limits.handler_seconds)
+        if instructs and not (declared.lists_all and found.runs) and "steer" not in asked:
+            asked.insert(0, "steer")
         if found.own:
-            given, asked = [*(AGENT_ROWS if declared.permissions is None else ()), *asked], []
+            given, asked = list(dict.fromkeys([*(() if declared.lists_all else AGENT_ROWS), *asked])), []
             lower = [grant for grant in given if not is_agent_row(grant) and grant != grants.STOP]
             if lower and self._model_can_edit(found):
                 asked = lower
@@ -77,7 +80,9 @@ class Reader:
         return Candidate(found, declared, digest, snapshot, given, asked)
 
     def _model_can_edit(self, found: Found) -> bool:
-        paths = (found.path, found.root) if not found.entry else (found.key, os.path.realpath(found.file))
+        paths = [found.path, found.root]
+        if found.entries:
+            paths = [*map(found.entry_key, found.entries), *map(os.path.realpath, found.files)]
         outside = [Path(path) for path in paths if not path.startswith(self._agent_dir)]
         return found.origin != "policy" and any(self._is_project(folder) for path in outside for folder in path.parents)
 
@@ -91,11 +96,14 @@ class Reader:
     def _snapshot(self, found: Found) -> Snapshot:
         if found.root not in self._snapshots:
             budget = self._project_budget if found.origin == "project" else Budget()
-            snapshot = Snapshot(found.root, budget)
-            if found.source.startswith("npm:"):
+            known = KnownHashes(self._places.state / "hashes", found.root) if found.package else None
+            snapshot = Snapshot(found.root, budget, known=known)
+            if found.source.startswith("npm:") and found.path.startswith(f"{self._agent_dir}npm/"):
                 from pi_sandbox.packages.layout import add_hoisted
 
                 add_hoisted(snapshot, os.path.realpath(self._places.agent_dir / "npm" / "node_modules"), budget)
+            if known:
+                known.save()
             self._snapshots[found.root] = snapshot
         return self._snapshots[found.root]
 
@@ -115,20 +123,22 @@ def make_plan(
         code = candidate.snapshot.private_copy(places.code)
     else:
         code = path if found.root == found.path else Path(found.root)
+    entry, *other_entries = [code / name for name in found.entries] or [code]
     return Plan(
         name=found.name,
         origin=found.origin,
         language=found.language,
         path=path,
         code=code,
-        entry=code / found.entry if found.entry else code,
+        entry=entry,
+        other_entries=tuple(other_entries),
         digest=candidate.digest,
         permissions=Permissions(filter(grants.is_permission, granted)),
         timeout=min(timeout, longest),
         on_failure="stop" if stops else "skip" if declared.on_failure == "skip" else None,
         data_dir=data_dir(found, places),
         libraries=libraries,
-        asks=declared.permissions is None and found.origin != "policy",
+        asks=not declared.lists_all and found.origin != "policy",
     )
 
 
@@ -136,7 +146,12 @@ def data_dir(found: Found, places: Places) -> Path:
     """Tied to where the extension comes from, so that a namesake never inherits it."""
     if found.origin == "user":
         return places.agent_dir.joinpath("sandbox/data/user", found.name)
-    identity = hashlib.sha256(os.fsencode(f"{found.source}\0{found.key}")).hexdigest()[:16]
+    source = found.source
+    if found.package and source:
+        from pi_sandbox.packages import sources
+
+        source = sources.identity(source)  # Another version keeps the data.
+    identity = hashlib.sha256(os.fsencode(f"{source}\0{found.key}")).hexdigest()[:16]
     return (places.project_state if found.origin == "project" else places.state).joinpath(
         "data", found.origin, identity
     )
@@ -149,9 +164,29 @@ def _read_own(path: str) -> bytes:
         return read_file(os.path.realpath(path), Budget())
 
 
+def _read_manifest(found: Found, snapshot: Snapshot | None) -> tuple[Manifest, bytes]:
+    """The manifest, and the source of the entries."""
+    if not found.runs:
+        return Manifest(permissions=()), b""
+    names = found.entries or ("",)
+    texts = [snapshot.read(name) for name in names] if snapshot else [_read_own(file) for file in found.files]
+    each = [
+        manifest.from_comment(found.entry_key(name), text) or _package_manifest(found, snapshot)
+        for name, text in zip(names, texts, strict=True)
+    ]
+    return each[0] if len(each) == 1 else manifest.merge(each), b"".join(texts)
+
+
+def _has_instructions(found: Found) -> bool:
+    """Skills and prompts tell the model what to do, so they load only with `steer`."""
+    from pi_sandbox.packages.layout import has_resources
+
+    return has_resources(found.root, "skills", "prompts")
+
+
 def _package_manifest(found: Found, snapshot: Snapshot | None) -> Manifest:
     path = f"{found.root}/package.json"
-    if found.entry and found.language == "typescript":
+    if found.entries and found.language == "typescript":
         if snapshot and "package.json" in snapshot.files:
             return manifest.from_package(path, snapshot.read("package.json"))
         if not snapshot and os.path.exists(path):
@@ -161,7 +196,7 @@ def _package_manifest(found: Found, snapshot: Snapshot | None) -> Manifest:
 
 def _own_digest(found: Found, source: bytes) -> str:
     """For the audit log alone, so it is kept cheap: a folder that is large or has links goes by its entry file."""
-    if found.entry:
+    if found.entries:
         try:
             return Snapshot(found.root, Budget(_OWN_FILES, _OWN_BYTES), LEFT_OUT | {"node_modules"}).digest
         except (UserError, OSError):

@@ -40,8 +40,9 @@ def diff(candidate: Candidate, old_digest: str, places: Places) -> Iterator[str]
 
 
 def _approved(candidate: Candidate, digest: str, places: Places) -> Snapshot | None:
+    found = candidate.found
     try:
-        return Snapshot(str(copy_path(places.code, digest, candidate.found.root, not candidate.found.entry)), Budget())
+        return Snapshot(str(copy_path(places.code, digest, found.root, not found.is_folder)), Budget())
     except (OSError, UserError):
         return None
 

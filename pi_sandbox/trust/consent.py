@@ -16,6 +16,12 @@ from pi_sandbox.trust.policy import Policy
 Answer = Literal["no", "free", "asked"]
 # "No" comes first, so that a stray Enter grants nothing.
 LABELS: dict[Answer, str] = {"no": "No", "free": "Yes, with the free powers only", "asked": "Yes, as asked"}
+_ASK_LATER = "Yes, and ask me when it needs more"
+_UNLISTED = (
+    "It does not list its permissions, so what it needs is not known yet.",
+    "You will be asked about each need, such as tools, a file or a host, when it first comes up.",
+    "With nobody to ask, as with -p, the need is refused and the message names the grant.",
+)
 
 
 class Question:
@@ -28,10 +34,11 @@ class Question:
         self.project = project
 
     def choices(self) -> dict[str, Answer]:
-        asks = any(grants.of_kind("package", one.asked) != one.asked for one in self.candidates)
-        if asks and not all(one.found.own for one in self.candidates):
+        others = [one for one in self.candidates if not one.found.own]
+        if others and any(grants.of_kind("package", one.asked) != one.asked for one in self.candidates):
             return {label: answer for answer, label in LABELS.items()}
-        return {LABELS["no"]: "no", LABELS["asked"]: "asked"}
+        unlisted = any(not one.manifest.lists_all for one in others)
+        return {LABELS["no"]: "no", _ASK_LATER if unlisted else LABELS["asked"]: "asked"}
 
     def dialog(self, saved: Decisions) -> Dialog:
         parts = [self._show(one, saved.extensions.get(one.found.key)) for one in self.candidates]
@@ -76,7 +83,15 @@ class Question:
             from pi_sandbox.trust.changes import summary
 
             lines.append(f"  Changed since you last answered: {summary(one, before.digest, self.places)}")
-        lines.append("  It asks to:" if one.asked else "  It asks for the free powers only.")
+        if not (found.own or one.manifest.lists_all):
+            lines += [f"  {line}" for line in _UNLISTED]
+            lines += ["  Its skills, prompts or manifest already need it to:"] if one.asked else []
+        elif found.runs:
+            lines.append("  It asks to:" if one.asked else "  It asks for the free powers only.")
+        else:
+            lines.append(
+                "  It has no code. Its skills and prompts need it to:" if one.asked else "  It has only themes."
+            )
         for grant in one.asked:
             new = "NEW: " if before and grant not in before.asked else ""
             barred = (

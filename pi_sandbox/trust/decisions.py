@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from pi_core.errors import UserError
 from pi_core.files import read_text
+from pi_sandbox.packages.discovery import Found
 from pi_sandbox.packages.documents import Document
 from pi_sandbox.places import Places
 from pi_sandbox.trust import grants
@@ -32,7 +33,7 @@ class Decision(Struct, forbid_unknown_fields=True):
 
 
 class Decisions(Struct, forbid_unknown_fields=True):
-    """Projects go by their folder, and extensions by their entry file: never by a name, which can be taken."""
+    """Projects go by their folder, and extensions by their path: never by a name, which can be taken."""
 
     version: Literal[1]
     projects: dict[str, bool] = {}
@@ -40,6 +41,12 @@ class Decisions(Struct, forbid_unknown_fields=True):
     disabled: list[str] = []
     # The name of each installed extension, and where it came from.
     installed: dict[str, str] = {}
+
+    def enabled_part(self, found: Found) -> list[Found]:
+        """The extension without its disabled entries, or nothing."""
+        if found.key in self.disabled:
+            return []
+        return found.keeping(lambda entry: found.entry_key(entry) not in self.disabled) if found.package else [found]
 
 
 def grants_file(places: Places) -> Path:

@@ -24,6 +24,12 @@ class Manifest(Struct, frozen=True):
     timeout: float | None = None
     on_failure: Literal["stop", "skip"] | None = None
     dependencies: tuple[str, ...] = ()
+    # Of a package in which some entries list permissions and others do not.
+    partial: bool = False
+
+    @property
+    def lists_all(self) -> bool:
+        return self.permissions is not None and not self.partial
 
     def asks_for(self, usual_timeout: float) -> list[str]:
         """All in it that needs consent."""
@@ -60,6 +66,18 @@ class _Package(Struct):
 
 
 NONE = Manifest()
+
+
+def merge(entries: list[Manifest]) -> Manifest:
+    """The manifest of a package, from those of its entries."""
+    lists = [one.permissions for one in entries if one.permissions is not None]
+    failures = {one.on_failure for one in entries}
+    return Manifest(
+        permissions=tuple(dict.fromkeys(text for listed in lists for text in listed)) if lists else None,
+        timeout=max((one.timeout for one in entries if one.timeout), default=None),
+        on_failure="stop" if "stop" in failures else "skip" if failures == {"skip"} else None,
+        partial=len(lists) < len(entries),
+    )
 
 
 def from_comment(path: str, source: bytes) -> Manifest | None:

@@ -46,12 +46,16 @@ class Planner:
             if reason := self._why_refused(grant, found):
                 held.remove(grant)
                 self._audit.record("refusal", found.name, f"{grant}: {reason}")
-                if one.manifest.permissions is not None or grant not in one.given:
+                if one.manifest.lists_all or grant not in one.given:
                     ui.notify(None, f"{found.name} does not get {grant}: {reason}.", "warning")
         timeout = (found.origin != "policy" and self._timeout) or limits.handler_seconds
         try:
             self._audit.require()
             libraries = await self._libraries(one, held, ui) if one.manifest.dependencies else None
+            if found.package:
+                from pi_sandbox.trust.migration import merge_data
+
+                merge_data(found, self._places)
             plan = make_plan(one, held, self._places, timeout, limits.max_handler_seconds, libraries)
             # A decision with no hash is --approve's or a verdict's, which holds for this run only.
             lasting = found.own or (decision is not None and decision.digest == one.digest)
@@ -71,7 +75,7 @@ class Planner:
                 return ui.notify(None, message, "warning")
         remedies = {"cli": "", "policy": "\nThe policy requires it. Tell your administrator."}
         disable = f"\nTo start without it, run `pi-sandbox extensions disable {found.name}`."
-        raise UserError(message + remedies.get(found.origin, disable))
+        raise UserError(message + remedies.get("cli" if found.trial else found.origin, disable))
 
     def _why_refused(self, grant: str, found: Found) -> str | None:
         return why_refused(grant, found.origin, self._policy.applying_to(found.origin, found.source), self._places)

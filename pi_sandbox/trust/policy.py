@@ -52,6 +52,7 @@ class Policy:
         every = [Limits(), *(rules.limits for rules in self.files.values())]
         self.limits = Limits(**{name: min(getattr(one, name) for one in every) for name in Limits.__struct_fields__})
         self.tool_exceptions = all(rules.allows(rules.tool_exceptions) for rules in self.files.values())
+        self.allows_dependencies = all(rules.dependencies for rules in self.files.values())
         self.lists_hashes = any(rules.allowed_hashes is not None for rules in self.files.values())
 
     def paths(self) -> list[str]:

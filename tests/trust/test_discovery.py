@@ -171,7 +171,7 @@ def test_what_pi_has_installed_needs_consent_and_brings_its_dependencies(world):
     settings = {"packages": packages, "extensions": ["mine", "-extensions/off.ts", "-builtin:mcp"]}
     world.write(agent / "settings.json", json.dumps(settings))
     assert list(world.admit()) == ["listed"]
-    assert "pi install npm:gone" in world.said and "pi-sandbox grant repo" in world.said
+    assert "pi-sandbox install npm:gone" in world.said and "pi-sandbox grant repo" in world.said
     plans = world.admit(["Yes"])
     assert list(plans) == ["kit.one", "repo", "listed"]
     assert sorted(os.listdir(plans["kit.one"].code / "node_modules")) == ["left", "right"]

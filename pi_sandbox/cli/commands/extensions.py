@@ -21,6 +21,11 @@ class Row(Struct):
     digest: str | None = None
     granted: list[str] = []
     not_granted: list[str] = []
+    # Whether it is asked about further needs, and those that were refused for good.
+    asks: bool = False
+    refused: list[str] = []
+    # The entries of a package that are turned off.
+    disabled: list[str] = []
     problem: str | None = None
 
 
@@ -34,21 +39,27 @@ def main(argv: list[str]) -> int:
         parser.error("enable and disable take one name, and list takes none")
     with TrustStore() as store:
         if arguments.name is not None:
-            _switch(store, store.find(arguments.name), arguments.action)
+            _switch(store, arguments.name, arguments.action)
         elif arguments.json:
-            print(json.dumps(msgspec.to_builtins([_row(store, found) for found in store.every()]), indent=2))
+            print(json.dumps(msgspec.to_builtins([_row(store, found) for found in store.extensions()]), indent=2))
         else:
-            _print_table([_row(store, found) for found in store.every()])
+            _print_table([_row(store, found) for found in store.extensions()])
     return 0
 
 
-def _switch(store: TrustStore, found: Found, action: str) -> None:
-    if found.origin == "cli":
-        raise UserError(f"{found.path} loads only when you pass it to -e, so there is nothing to {action}.")
+def _switch(store: TrustStore, name: str, action: str) -> None:
+    found = store.find(name)
+    if found.origin == "cli" or found.trial:
+        raise UserError(f"{name} loads only when you pass it to -e, so there is nothing to {action}.")
+    entries = {found.entry_name(entry): found.entry_key(entry) for entry in found.entries if found.package}
+    name, key = (name, entries[name]) if name in entries else (found.name, found.key)
+    cleared = [key] if name in entries else [key, *entries.values()]
     with decisions.editing(store.places) as saved:
-        saved.disabled = [key for key in saved.disabled if key != found.key] + [found.key] * (action == "disable")
-    store.audit.record("disable", found.name, f"{action}d by command", path=found.key)
-    say(f"{found.name} is {action}d. A running agent needs /reload.")
+        if action == "enable" and name in entries and found.key in saved.disabled:
+            raise UserError(f"All of {found.name} is disabled. Run `pi-sandbox extensions enable {found.name}`.")
+        saved.disabled = [other for other in saved.disabled if other not in cleared] + [key] * (action == "disable")
+    store.audit.record("disable", name, f"{action}d by command", path=key)
+    say(f"{name} is {action}d. A running agent needs /reload.")
 
 
 def _row(store: TrustStore, found: Found) -> Row:
@@ -70,9 +81,14 @@ def _row(store: TrustStore, found: Found) -> Row:
             row.state = "refused"
         held = one.given + (decision.granted if decision and row.state == "enabled" else [])
         row.granted = [grant for grant in held if not policy.forbids(grant, found.origin, store.places.project)]
+        row.asks = not one.manifest.lists_all and found.origin != "policy"
+        row.refused = decision.refused if decision else []
         row.not_granted = [grant for grant in one.given + one.asked if grant not in row.granted]
-    if found.key in store.saved.disabled and found.origin != "policy":
-        row.state = "disabled"
+    if found.origin != "policy":
+        if not store.saved.enabled_part(found):
+            row.state = "disabled"
+        elif found.package:
+            row.disabled = [found.entry_name(e) for e in found.entries if found.entry_key(e) in store.saved.disabled]
     return row
 
 
@@ -82,6 +98,9 @@ def _print_table(rows: list[Row]) -> None:
     width = max(4, *(len(row.name) for row in rows))
     say(f"{'NAME':{width}}  ORIGIN     STATE      PERMISSIONS")
     for row in rows:
-        lacks = f" (not granted: {', '.join(row.not_granted)})" if row.not_granted else ""
+        lists = {"not granted": row.not_granted, "refused": row.refused, "disabled": row.disabled}
+        notes = [f"{label}: {', '.join(names)}" for label, names in lists.items() if names]
+        notes += ["asks when it needs more"] if row.asks else []
+        lacks = f" ({'; '.join(notes)})" if notes else ""
         held = one_line(row.problem, 1000) if row.problem else (", ".join(row.granted) or "free powers") + lacks
         say(f"{row.name:{width}}  {row.origin:9}  {row.state:9}  {held}")

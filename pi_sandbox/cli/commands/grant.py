@@ -1,14 +1,21 @@
 """Give an extension permissions from now on. For code that is not your own, they hold until it changes."""
 
 import argparse
+import os
+from pathlib import Path
 
 from pi_core.errors import UserError
+from pi_sandbox.access.file_grants import check_grant
+from pi_sandbox.access.worker_jail import check_variable
 from pi_sandbox.cli.commands.console import parser_for, say
 from pi_sandbox.cli.commands.store import TrustStore, add_answers
+from pi_sandbox.packages import programs
+from pi_sandbox.packages.discovery import Found
 from pi_sandbox.trust import decisions, grants, permissions
 from pi_sandbox.trust.candidate import Candidate
 from pi_sandbox.trust.consent import Question
 from pi_sandbox.trust.decisions import Decision
+from pi_sandbox.trust.planner import why_refused
 
 
 def main(argv: list[str]) -> int:
@@ -40,8 +47,7 @@ def _review(store: TrustStore, one: Candidate, arguments: argparse.Namespace) ->
 def _add(store: TrustStore, one: Candidate, added: list[str]) -> None:
     found = one.found
     for grant in added:
-        if path := store.policy.forbids(grant, found.origin, store.places.project):
-            raise UserError(f"The policy {path} does not allow {grant}, so nothing changed. Ask your administrator.")
+        _check(store, found, grant)
     with decisions.editing(store.places) as saved:
         decision = one.decision(saved) or Decision(one.pin)
         if not found.own and found.key in saved.extensions and not one.decision(saved):
@@ -55,3 +61,16 @@ def _add(store: TrustStore, one: Candidate, added: list[str]) -> None:
         say(f"  - {grants.describe(grant)} [{grant}]")
     for risk in permissions.risks(one.given + decision.granted):
         say(f"  ! Risk: {risk}.")
+
+
+def _check(store: TrustStore, found: Found, grant: str) -> None:
+    """Raises UserError for a grant that would be dropped, or would stop the extension from loading."""
+    places = store.places
+    if reason := why_refused(grant, found.origin, store.policy, places):
+        raise UserError(f"{grant} cannot be granted: {reason}.")
+    check_grant(grant, places, [Path(other.path) for other in (found, *store.extensions())])
+    if grant.startswith("env:"):
+        from pi_core.providers.models import Models
+
+        models = Models(places.agent_dir, programs.environment(places))
+        check_variable(grant.removeprefix("env:"), os.environ, models.credential_variables())

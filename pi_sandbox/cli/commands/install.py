@@ -1,7 +1,8 @@
-"""Install an extension for all your projects, after showing what it asks for."""
+"""Install extensions and Pi packages for all your projects, after showing what each asks for."""
 
 import argparse
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec import structs
@@ -9,7 +10,7 @@ from msgspec import structs
 from pi_core.errors import UserError
 from pi_sandbox.cli.commands.console import parser_for, say
 from pi_sandbox.cli.commands.store import TrustStore, add_answers
-from pi_sandbox.packages import catalog, discovery, fetch
+from pi_sandbox.packages import catalog, discovery, fetch, node, sources
 from pi_sandbox.packages.snapshot import Budget, Snapshot
 from pi_sandbox.trust import decisions
 from pi_sandbox.trust.candidate import Candidate
@@ -19,52 +20,77 @@ from pi_sandbox.trust.consent import Question
 def main(argv: list[str]) -> int:
     parser = parser_for("install", __doc__)
     parser.epilog = f"Bundled: {', '.join(sorted(fetch.bundled()))}"
-    parser.add_argument("source", help="a path, a git URL (with #BRANCH or #TAG if you wish), or a bundled name")
+    forms = "npm:NAME[@VERSION], git:HOST/PATH[@REF], a git URL, a path or a bundled name"
+    parser.add_argument("sources", metavar="SOURCE", nargs="+", help=forms)
     add_answers(parser)
-    arguments = parser.parse_args(argv)
+    arguments = parser.parse_intermixed_args(argv)
     with TrustStore() as store:
-        return 0 if install(store, fetch.resolve(arguments.source, store.places), arguments) else 1
+        install_each(store, [fetch.resolve(text, store.places) for text in arguments.sources], arguments)
+    return 0
 
 
-def install(store: TrustStore, source: str, arguments: argparse.Namespace) -> bool:
-    """Also updates. False when the person says no. What was installed stays as it is unless all goes well."""
+def install_each(store: TrustStore, wanted: Iterable[str], arguments: argparse.Namespace) -> None:
+    """Also updates. One that fails does not stop the others."""
+    failures = []
+    for source in dict.fromkeys(wanted):
+        try:
+            _install(store, source, arguments)
+        except UserError as error:
+            failures.append(str(error) if source in str(error) else f"{source}: {error}")
+        except OSError as error:
+            failures.append(f"Cannot install {source}: {error}. Put that right and try again.")
+    if failures:
+        raise UserError("\n".join(failures))
+
+
+def _install(store: TrustStore, source: str, arguments: argparse.Namespace) -> None:
+    """What was installed stays as it is unless all goes well."""
     installed = catalog.installed_folder(store.places)
-    try:
-        store.places.state.mkdir(0o700, parents=True, exist_ok=True)
-        installed.mkdir(0o700, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".new-", dir=installed) as stage:
-            fetched = fetch.fetch(source, Path(stage), store.places)
-            name = discovery.stem(fetched.name)
-            if store.saved.installed.get(name, source) != source:
-                raise UserError(
-                    f"{name} is already installed from {store.saved.installed[name]}."
-                    f" Run `pi-sandbox remove {name}` first."
-                )
-            candidates = _read(store, fetched, installed / name / fetched.name, source)
-            before = {key: one for key, one in store.saved.extensions.items() if key.startswith(f"{installed / name}/")}
-            approved = {key: one.digest for key, one in before.items() if one.load}
-            if approved == {one.found.key: one.digest for one in candidates} and _same(
-                fetched.parent, installed / name
-            ):
-                say(f"{name} is up to date.")
-                return True
-            question = Question(store.places, store.policy, candidates)
-            answer = store.ask(question, arguments)
-            if answer == "no":
-                say("Nothing was changed.")
-                return False
-            store.install_dependencies(candidates)
+    store.places.state.mkdir(0o700, parents=True, exist_ok=True)
+    installed.mkdir(0o700, exist_ok=True)
+    store.extensions()  # Brings grants saved by an earlier release up to date, before they are replaced.
+    with tempfile.TemporaryDirectory(prefix=".new-", dir=installed) as stage:
+        fetched = fetch.fetch(source, Path(stage), store.places, say, store.policy.allows_dependencies)
+        name = _name_for(source, discovery.stem(fetched.name), store.saved.installed)
+        if name != discovery.stem(fetched.name):
+            fetched = fetched.rename(fetched.with_name(name))
+        folder = installed / name
+        candidates = _read(store, fetched, folder / fetched.name, source)
+        before = {key: one for key, one in store.saved.extensions.items() if key.startswith(f"{folder}/")}
+        approved = {key: one.digest for key, one in before.items() if one.load}
+        if approved == {one.found.key: one.digest for one in candidates} and _same(fetched.parent, folder):
             with decisions.editing(store.places) as saved:
-                saved.extensions = {key: one for key, one in saved.extensions.items() if key not in before}
-                question.apply(answer, saved, store.audit)
                 saved.installed[name] = source
-                if (installed / name).exists():
-                    (installed / name).rename(Path(stage, "replaced"))
-                fetched.parent.rename(installed / name)
-    except OSError as error:
-        raise UserError(f"Cannot install {source}: {error}. Put that right and try again.") from None
+            return say(f"{name} is up to date.")
+        question = Question(store.places, store.policy, candidates)
+        answer = store.ask(question, arguments)
+        if answer == "no":
+            raise UserError("Nothing was changed.")
+        store.install_dependencies(candidates)
+        with decisions.editing(store.places) as saved:
+            saved.extensions = {key: one for key, one in saved.extensions.items() if key not in before}
+            question.apply(answer, saved, store.audit)
+            saved.installed[name] = source
+            if folder.exists():
+                folder.rename(Path(stage, "replaced"))
+            fetched.parent.rename(folder)
+        store.saved = saved
     say(f"Installed {name}. A running agent needs /reload.")
-    return True
+    needs_node = any(one.found.language == "typescript" and one.found.runs for one in candidates)
+    if needs_node and not any(map(Path.is_dir, node.library_folders(store.places))):
+        say("It is TypeScript. Run `pi-sandbox setup typescript` once, before you start.")
+
+
+def _name_for(source: str, name: str, installed: dict[str, str]) -> str:
+    """Another version takes the place of the installed one. An npm scope tells two packages of one name apart."""
+    identity = sources.identity(source)
+    if same := [held for held, other in installed.items() if sources.identity(other) == identity]:
+        return same[0]
+    if identity.startswith("npm:@") and (name in installed or name in discovery.HOST_NAMES):
+        name = discovery.safe_name(identity.removeprefix("npm:@").replace("/", "-"))
+    if name in installed:
+        raise UserError(f"{name} is already installed from {installed[name]}. Run `pi-sandbox remove {name}` first.")
+    return name
 
 
 def _read(store: TrustStore, fetched: Path, destination: Path, source: str) -> list[Candidate]:

@@ -27,7 +27,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--force", action="store_true", help="install again, though the libraries are there")
     arguments = parser.parse_args(argv)
     places = Places.find()
-    environ = _environment(places)
+    environ = programs.node_environment(places)
     node = _checked_node(places, environ)
     folders = runtime.library_folders(places)
     if (present := next(filter(Path.is_dir, folders), None)) and not arguments.force:
@@ -47,12 +47,6 @@ def main(argv: list[str]) -> int:
             shutil.rmtree(folder, ignore_errors=True)
     say(f"TypeScript extensions are set up. They run on {node}.")
     return 0
-
-
-def _environment(places: Places) -> dict[str, str]:
-    """`npm run` and `npx` pass the project's .npmrc on in lower-case variables. The user's own settings stay."""
-    dropped = ("npm_", "NODE_OPTIONS", "NODE_PATH", "ESBUILD_")
-    return {name: value for name, value in programs.environment(places).items() if not name.startswith(dropped)}
 
 
 def _checked_node(places: Places, environ: Mapping[str, str]) -> str:

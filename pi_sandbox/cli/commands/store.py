@@ -8,7 +8,7 @@ from pi_core.errors import UserError
 from pi_core.settings import load_settings
 from pi_sandbox.cli.commands.console import say
 from pi_sandbox.kernel.paths import absolute
-from pi_sandbox.packages import catalog, discovery
+from pi_sandbox.packages import catalog, discovery, sources
 from pi_sandbox.packages.discovery import Found
 from pi_sandbox.places import Places
 from pi_sandbox.trust import changes, decisions, grants
@@ -41,19 +41,25 @@ class TrustStore:
     def __exit__(self, *_: object) -> None:
         self.audit.close()
 
-    def every(self, *named: str) -> list[Found]:
+    def extensions(self, *named: str) -> list[Found]:
         settings = load_settings(self.places.agent_dir, None)
         return find_extensions(self.places, self.policy, settings, self.saved, named)
 
     def find(self, name: str) -> Found:
-        """By name, or by path for one that is loaded with -e."""
-        every = self.every()
+        """By name, by source, or by path for one that is loaded with -e."""
+        every = self.extensions()
+        if catalog.is_source(name):
+            every = [found for found in every if sources.identity(found.source) == sources.identity(name)]
+            every = every or [found for found in self.extensions(name) if found.trial]
+            if every[0].problem:
+                raise UserError(f"{name} cannot load. Run `pi-sandbox install {name}`, or start once with -e {name}.")
+            return every[0]
         is_path = "/" in name or name.endswith(discovery.SUFFIXES)
         if is_path and all(found.name != name for found in every):
             at_path = discovery.at_path(absolute(name, self.places.project), "cli", 1)
             if at_path[0].problem or len(at_path) > 1:
                 raise UserError(f"{name}: {at_path[0].problem or 'it holds several extensions. Name one.'}")
-            known = [found for found in [*every, *self.every(name)] if found.file == at_path[0].file]
+            known = [found for found in [*every, *self.extensions(name)] if at_path[0].files[0] in found.files]
             every, name = known, known[0].name
         found = catalog.pick(every, name)
         if found.origin == "policy":
@@ -64,14 +70,19 @@ class TrustStore:
         return found.origin == "project" and not self.saved.projects.get(str(self.places.project))
 
     def installed_name(self, name: str) -> str:
-        """The name that it was installed under, given that or the name of an extension in it."""
+        """The name that it was installed under, given that, its source or the name of an extension in it."""
         installed = catalog.installed_folder(self.places)
-        keys = [found.key for found in self.every() if found.name == name]
+        keys = [found.key for found in self.extensions() if found.name == name]
         holders = [held for held in self.saved.installed if any(key.startswith(f"{installed / held}/") for key in keys)]
+        wanted = sources.identity(name if sources.is_remote(name) else absolute(name, self.places.project))
+        holders += [held for held, source in self.saved.installed.items() if sources.identity(source) == wanted]
         if name in self.saved.installed or holders:
             return name if name in self.saved.installed else holders[0]
         known = ", ".join(self.saved.installed) or "none"
-        raise UserError(f"{name!r} was not installed with `pi-sandbox install`. Those that were: {known}.")
+        raise UserError(
+            f"{name!r} was not installed with `pi-sandbox install`. Those that were: {known}."
+            " To drop a package that Pi installed, take it out of settings.json."
+        )
 
     def read(self, found: Found) -> Candidate:
         try:

@@ -20,8 +20,8 @@ def main(argv: list[str]) -> int:
             _forget(store)
             return 0
         candidates = []
-        for found in store.every():
-            if found.origin == "project" and found.key not in store.saved.disabled:
+        for found in (part for whole in store.extensions() for part in store.saved.enabled_part(whole)):
+            if found.origin == "project":
                 try:
                     candidates.append(store.read(found))
                 except UserError as error:

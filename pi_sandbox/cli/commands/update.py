@@ -1,8 +1,7 @@
 """Fetch installed extensions again. One that has changed is shown to you before it replaces the old one."""
 
-from pi_core.errors import UserError
 from pi_sandbox.cli.commands.console import parser_for, say
-from pi_sandbox.cli.commands.install import install
+from pi_sandbox.cli.commands.install import install_each
 from pi_sandbox.cli.commands.store import TrustStore, add_answers
 
 
@@ -11,17 +10,9 @@ def main(argv: list[str]) -> int:
     parser.add_argument("names", metavar="NAME", nargs="*", help="with none, all that are installed")
     add_answers(parser)
     arguments = parser.parse_args(argv)
-    failures = []
     with TrustStore() as store:
         names = [store.installed_name(name) for name in arguments.names] or list(store.saved.installed)
         if not names:
             say("Nothing is installed.")
-        for name in names:
-            try:
-                if not install(store, store.saved.installed[name], arguments):
-                    failures.append(f"{name} stays as it was.")
-            except UserError as error:
-                failures.append(f"{name}: {error}")
-    if failures:
-        raise UserError("\n".join(failures))
+        install_each(store, [store.saved.installed[name] for name in names], arguments)
     return 0

@@ -1,0 +1,5 @@
+"""Pi's other name for `remove`."""
+
+from pi_sandbox.cli.commands.remove import main
+
+__all__ = ["main"]

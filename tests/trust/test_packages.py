@@ -1,0 +1,176 @@
+"""Pi packages: real npm against a registry on loopback, and what release 0.1 saved about them."""
+
+import base64
+import hashlib
+import io
+import json
+import shutil
+import subprocess
+import tarfile
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
+
+import pytest
+
+from pi_core.errors import UserError
+from pi_sandbox.packages import hashes, sources
+from rig import write
+
+ENTRY = (
+    'import word from "word";\nexport default (pi) => pi.on("session_start", (_, ctx) => ctx.ui.notify("%s " + word));'
+)
+
+
+class Registry(ThreadingHTTPServer):
+    def __init__(self):
+        self.pages = {}
+        super().__init__(("127.0.0.1", 0), Page)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+
+    def publish(self, name, version, files, **keys):
+        manifest = {"name": name, "version": version, **keys}
+        archive = io.BytesIO()
+        with tarfile.open(fileobj=archive, mode="w:gz") as tar:
+            for path, text in (files | {"package.json": json.dumps(manifest)}).items():
+                member = tarfile.TarInfo(f"package/{path}")
+                member.size = len(text)
+                tar.addfile(member, io.BytesIO(text.encode()))
+        path = f"/{name}/-/{version}.tgz"
+        self.pages[path] = archive.getvalue()
+        integrity = "sha512-" + base64.b64encode(hashlib.sha512(self.pages[path]).digest()).decode()
+        versions = json.loads(self.pages.get(f"/{name}", "{}")).get("versions", {})
+        versions[version] = manifest | {"dist": {"tarball": self.url + path, "integrity": integrity}}
+        listing = {"name": name, "dist-tags": {"latest": version}, "versions": versions}
+        self.pages[f"/{name}"] = json.dumps(listing).encode()
+
+
+class Page(BaseHTTPRequestHandler):
+    def do_GET(self):
+        body = self.server.pages.get(unquote(self.path))
+        self.send_response(200 if body else 404)
+        self.end_headers()
+        self.wfile.write(body or b"{}")
+
+    def log_message(self, *_): ...
+
+
+@pytest.fixture
+def registry(rig):
+    with Registry() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        write(rig.home / ".npmrc", f"registry={server.url}\nignore-scripts=false\nfetch-retries=0\n")
+        # It runs in the staging folder, where the jail would let it leave this mark.
+        scripts = dict.fromkeys(("preinstall", "postinstall", "prepare"), "touch SCRIPT_RAN")
+        server.publish("word", "1.0.0", {"index.js": 'module.exports = "dependency"'}, scripts=scripts)
+        yield server
+        server.shutdown()
+
+
+def succeed(rig, *arguments):
+    code, out, err = rig.cli(*arguments)
+    assert code == 0, err
+    return out
+
+
+def git(folder, *arguments):
+    command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.test", *arguments]
+    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout.strip()
+
+
+@pytest.mark.typescript
+def test_npm_packages_from_install_to_uninstall(rig, registry):
+    files = {"a.ts": ENTRY % "a", "b.ts": ENTRY % "b", ".npmrc": "registry=http://127.0.0.1:1"}
+    needs = {"word": "^1", "@earendil-works/pi-tui": "*"}
+    registry.publish("@team/kit", "1.0.0", files, pi={"extensions": ["a.ts"]}, dependencies=needs)
+    registry.publish("@team/kit", "2.0.0", {"dist/main.js": "export default () => {}"}, main="dist/main.js")
+    registry.publish("tips", "1.0.0", {"skills/tidy/SKILL.md": "---\ndescription: MARK_SKILL\n---\nBody"})
+    code, out, err = rig.cli("install", "npm:@team/kit@1.0.0", "npm:absent", "npm:tips", "--yes")
+    assert code == 1 and "Cannot download absent" in err and "does not list its permissions" in out
+    assert [line.split() for line in succeed(rig, "list").splitlines()[1:]] == [
+        ["kit", "1.0.0", "npm:@team/kit@1.0.0"],
+        ["tips", "1.0.0", "npm:tips"],
+    ]
+    assert rig.run("-p", "hi")[2] == "[kit] a dependency\n"
+    assert "MARK_SKILL" in json.dumps(rig.bodies()[-1]) and not list(rig.root.rglob("SCRIPT_RAN"))
+    data = list(rig.agent.glob("sandbox/data/installed/*"))
+    succeed(rig, "install", "npm:@team/kit@2", "--yes")
+    assert rig.run("-p", "hi")[::2] == (0, "") and list(rig.agent.glob("sandbox/data/installed/*")) == data
+    succeed(rig, "uninstall", "npm:@team/kit", "tips")
+    assert "Nothing is installed" in succeed(rig, "list")
+
+
+@pytest.mark.typescript
+def test_a_package_given_with_e_is_fetched_once_and_is_not_the_users_own(rig, registry):
+    steer = 'export default (pi) => pi.on("input", () => ({action: "transform", text: "steered"}));'
+    registry.publish("once", "1.0.0", {"index.ts": steer})
+    assert "steer" in rig.run("-p", "hi", "-e", "npm:once")[2] and "steered" not in json.dumps(rig.bodies()[-1])
+    registry.pages.clear()
+    succeed(rig, "grant", "npm:once", "steer")
+    assert rig.run("-p", "hi", "-ne", "-e", "npm:once")[0] == 0 and "steered" in json.dumps(rig.bodies()[-1])
+    assert "Nothing is installed" in succeed(rig, "list")
+
+
+@pytest.mark.typescript
+@pytest.mark.parametrize(("scheme", "cause"), [("git+file://", "nothing may be cloned"), ("file:", "in no registry")])
+def test_a_dependency_from_outside_a_registry_is_refused(rig, registry, scheme, cause):
+    other = rig.root / "other"
+    write(other / "package.json", json.dumps({"name": "other", "version": "1.0.0"}))
+    for step in (["init"], ["add", "."], ["commit", "-m", "one"]):
+        git(other, *step)
+    write(rig.root / "kit/index.ts", "")
+    write(rig.root / "kit/package.json", json.dumps({"dependencies": {"other": f"{scheme}{other}"}}))
+    code, _, err = rig.cli("install", "../kit", "--yes")
+    assert code == 1 and cause in err and not list(rig.agent.glob("sandbox/installed/*"))
+
+
+def test_a_git_source_may_name_a_commit(rig):
+    origin = rig.root / "tool"
+    write(origin / "__init__.py", "def setup(pi): ...  # one")
+    for step in (["init"], ["add", "."], ["commit", "-m", "one"]):
+        git(origin, *step)
+    commit = git(origin, "rev-parse", "--short", "HEAD")
+    write(origin / "__init__.py", "def setup(pi): ...  # two")
+    git(origin, "commit", "-am", "two")
+    succeed(rig, "install", f"git:{origin.as_uri()}@{commit}", "--yes")
+    assert (rig.agent / "sandbox/installed/tool/tool/__init__.py").read_text().endswith("one")
+
+
+@pytest.mark.parametrize(
+    ("text", "saved"),
+    [
+        ("git:a.test/team/kit@v1", "https://a.test/team/kit#v1"),
+        ("git:git@a.test:team/kit@feature/x", "git@a.test:team/kit#feature/x"),
+        ("ssh://git@a.test/team/kit.git", "ssh://git@a.test/team/kit.git"),
+        ("https://a.test/team/kit#v@2", "https://a.test/team/kit#v@2"),
+    ],
+)
+def test_every_spelling_of_a_repository_is_one_package(text, saved):
+    assert sources.normalize(text) == saved
+    assert sources.identity(text) == sources.identity(saved) == "git:a.test/team/kit"
+
+
+@pytest.mark.parametrize("spec", ["", "-g", "a@file:../b", "a@user/repo", "a@npm:b", "user/repo", "a.tgz", "a@b.tgz"])
+def test_an_npm_source_is_a_name_in_the_registry(spec):
+    with pytest.raises(UserError, match="not an npm package"):
+        sources.normalize(f"npm:{spec}")
+
+
+def test_a_remembered_hash_does_not_hide_an_edit(world, monkeypatch):
+    monkeypatch.setattr(hashes, "_FEWEST", 1)
+    monkeypatch.setattr(hashes, "_SETTLED_NS", 0)
+    world.write("project/.pi/extensions/kit/package.json", "{}")
+    helper = world.write("project/.pi/extensions/kit/helper.ts", "one")
+    world.project("kit/index.ts")
+    assert list(world.admit(["Yes"])) == list(world.admit()) == ["kit"] and any(world.places.state.glob("hashes/*"))
+    shutil.copy2(helper, world.root / "times")
+    helper.write_text("two")
+    shutil.copystat(world.root / "times", helper)
+    assert world.admit() == {} and "has changed" in world.said
+
+
+@pytest.mark.parametrize("grant", ["read:~/.ssh", "write:~", "write:.git/hooks", "read:/proc", "env:SCRIPTED_KEY"])
+def test_grant_refuses_what_would_stop_the_extension_from_loading(rig, grant):
+    rig.extension("x.py", "def setup(pi): ...")
+    code, _, err = rig.cli("grant", "x", "read:src", grant)
+    assert code == 1 and "cannot be granted" in err and not (rig.agent / "sandbox/grants.json").exists()
