@@ -27,12 +27,18 @@ class RetrySettings(Struct, rename="camel"):
     max_delay_ms: Count = field(default=60_000, name="maxAgentDelayMs")
 
 
+class ImageSettings(Struct, rename="camel"):
+    block_images: bool = False
+
+
 class Settings(Struct, rename="camel"):
     """The lists are the user's own, as written: relative paths start at the agent folder."""
 
     default_provider: str | None = None
     default_model: str | None = None
     default_thinking_level: ThinkingLevel | None = None
+    model_thinking_levels: dict[str, ThinkingLevel] = {}
+    http_proxy: str | None = None
     enabled_models: list[str] = []
     default_tools: list[str] | None = None
     session_dir: str | None = None
@@ -42,6 +48,10 @@ class Settings(Struct, rename="camel"):
     follow_up_mode: QueueMode = "one-at-a-time"
     theme: str | None = None
     hide_thinking_block: bool = False
+    quiet_startup: bool | Literal["header"] = False
+    double_escape_action: Literal["tree", "fork", "none"] = "tree"
+    external_editor: str | None = None
+    images: ImageSettings = field(default_factory=ImageSettings)
     extensions: list[str] = []
     packages: list[str | dict[str, Any]] = []
     skills: list[str] = []
@@ -58,6 +68,7 @@ class ProjectSettings(Struct, rename="camel"):
     follow_up_mode: QueueMode | None = None
     theme: str | None = None
     hide_thinking_block: bool | None = None
+    images: ImageSettings = field(default_factory=ImageSettings)
     skills: ShortList = []
     prompts: ShortList = []
     themes: ShortList = []
@@ -77,4 +88,6 @@ def load_settings(agent_dir: Path, project: Path | None) -> Settings:
         for name in ("steering_mode", "follow_up_mode", "theme", "hide_thinking_block"):
             if (value := getattr(preferences, name)) is not None:
                 setattr(settings, name, value)
+        # A project may keep images from the model, but not lift the user's block.
+        settings.images.block_images |= preferences.images.block_images
     return settings

@@ -23,3 +23,10 @@ def one_line(text: str, limit: int = 200) -> str:
 def styled(line: str) -> str:
     """One line with its colours and emphasis, and no other control sequence."""
     return line if line.isprintable() else re.sub(_CONTROL_BUT_STYLE, r"\1", line)
+
+
+def visible(text: str) -> str:
+    """For text that someone must judge: what `plain` would drop, and what has no look, is spelled out."""
+    if text.isprintable():
+        return text
+    return re.sub(r"[^\n\t -~]", lambda match: match[0] if match[0].isprintable() else ascii(match[0])[1:-1], text)

@@ -11,15 +11,19 @@ from typing import Literal
 from msgspec import Struct
 
 from pi_core.messages import Record
-from pi_core.text import plain
+from pi_core.text import plain, visible
 
 Mode = Literal["tui", "rpc", "json", "print"]
 Level = Literal["info", "warning", "error"]
+TextKind = Literal["text", "diff"]
 Placement = Literal["aboveEditor", "belowEditor"]
 
 
 class Dialog(Record):
-    """`text` is the placeholder of an input and the first content of an editor. `timeout` is in seconds."""
+    """`text` is the placeholder of an input and the first content of an editor. `timeout` is in seconds.
+
+    Only the host can set `diff`, which is shown in colour after the message, and `secret`, which hides an input.
+    """
 
     kind: Literal["confirm", "select", "input", "editor"]
     title: str
@@ -27,6 +31,8 @@ class Dialog(Record):
     options: tuple[str, ...] = ()
     text: str = ""
     timeout: float | None = None
+    diff: str = ""
+    secret: bool = False
 
 
 class DisableRequested(Exception):
@@ -61,6 +67,13 @@ class Ui:
 
     def notify(self, source: str | None, message: str, level: Level = "info") -> None:
         print(f"[{source}] {message}".replace("\n", f"\n[{source}] ") if source else plain(message), file=sys.stderr)
+
+    def show(self, text: str, kind: TextKind = "text") -> None:
+        """What a built-in command has to say. A unified diff is coloured where there are colours."""
+        self.notify(None, visible(text) if kind == "diff" else text)
+
+    def set_footer(self, key: str, text: str | None) -> None:
+        """A few words of the host's own, such as "2 jobs". None removes them."""
 
     def report(self, failure: ExtensionFailure) -> None:
         self.notify(None, str(failure), "error")

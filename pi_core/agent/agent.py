@@ -94,6 +94,7 @@ class Agent:
         self.lifecycle: Final = lifecycle
         self.session_state: Final = session_state
         self.prompts: Final = prompts
+        self.commands: Final = prompts.commands
         self.queues: Final = parts.queues
         self.toolset: Final = toolset
         self.calls: Final = calls

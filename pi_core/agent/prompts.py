@@ -10,10 +10,11 @@ from pi_core.agent.run import RunParts
 from pi_core.agent.runner import Runner
 from pi_core.agent.state import RunState
 from pi_core.agent.system_prompt import prompt_options
+from pi_core.commands import Commands, refuse_unknown, split_command
 from pi_core.dispatch import ABORTED
 from pi_core.errors import UserError
 from pi_core.events import BeforeAgentStartEvent, Delivery, InputEvent, InputSource
-from pi_core.extension import ExtensionError, Extensions
+from pi_core.extension import CommandSpec, Extension, ExtensionError, Extensions
 from pi_core.messages import ImageContent, Message, TextContent, UserMessage, text_of
 from pi_core.tool import ToolSpec
 
@@ -35,6 +36,7 @@ class Prompts:
         self._bus, self._work = parts.bus, parts.work
         self._runner, self._state, self._project, self._extensions = runner, state, project, extensions
         self._tool_specs, self._quitting = tool_specs, quitting
+        self.commands = Commands()
         # Runs and session changes that extensions have asked for since the user last spoke.
         self.unattended_actions = 0
 
@@ -70,7 +72,7 @@ class Prompts:
             event, queued = outcome.event, running or only_queue
             if queued and not delivery:
                 raise UserError('The agent is working. Wait for it, or queue the message as "steer" or "followUp".')
-            text = event.text if source == "extension" else self._project.resources.expand(event.text)
+            text = event.text if source == "extension" else self._expand(event.text)
             message = UserMessage([TextContent(text), *(event.images or ())])
             if queued and delivery:
                 self._queues.add(delivery, message)
@@ -104,19 +106,39 @@ class Prompts:
             finally:
                 self._state.take("done")
 
+    def extension_commands(self) -> dict[str, tuple[Extension, CommandSpec]]:
+        """By what is typed. One that has a built-in's name is `name:1`."""
+        found = self._extensions.commands()
+        for name in found.keys() & self.commands.keys():
+            found.setdefault(f"{name}:1", found.pop(name))
+        return found
+
+    def _expand(self, text: str) -> str:
+        """Comes after the `input` event, where an extension may have given the text a meaning."""
+        resources = self._project.resources
+        if text.startswith("/"):
+            skills = (f"skill:{name}" for name in resources.skills)
+            refuse_unknown(text, [*self.commands, *self.extension_commands(), *resources.templates, *skills])
+        return resources.expand(text)
+
     async def _run_command(self, text: str, only_queue: bool) -> bool:
-        """False when the text is no extension's command."""
-        if not text.startswith("/") or not text[1:2].strip():
+        """False when the text is neither a built-in command nor an extension's."""
+        if not (typed := split_command(text)):
             return False
-        name, *args = text[1:].split(None, 1)
-        if not (found := self._extensions.commands().get(name)):
+        name, arguments = typed
+        found = self.extension_commands().get(name)
+        if not found and name not in self.commands:
             return False
         if only_queue:
-            raise UserError(f"/{name} is an extension's command and cannot be queued. Send it as a prompt.")
+            raise UserError(f"/{name} is a command and cannot be queued. Send it as a prompt.")
+        if not found:
+            with self._work.operation() as signal, signal.scope():
+                await self.commands[name].run(arguments)
+            return True
         extension, spec = found
         with self._work.operation() as signal, signal.scope():
             try:
-                await extension.run_command(spec.name, "".join(args))
+                await extension.run_command(spec.name, arguments)
             except ExtensionError as error:
                 self._runner.note_failure(str(error))
             if extension.state == "disabled":

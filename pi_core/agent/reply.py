@@ -22,20 +22,28 @@ from pi_core.events import (
     MessageUpdateEvent,
     ProviderStreamEvent,
 )
-from pi_core.messages import AssistantMessage, ms_since
+from pi_core.messages import AssistantMessage, Message, TextContent, ms_since
 from pi_core.model import ModelRequest, ProviderError
 from pi_core.providers.models import Models
 from pi_core.settings import RetrySettings
 from pi_core.updates import Update, merge_deltas
 
 _LONG_HISTORY = 500
+_BLOCKED_IMAGE = TextContent("(An image, which the user's settings keep from you.)")
+
+
+def _without_images(message: Message) -> Message:
+    content = getattr(message, "content", "")
+    if isinstance(content, str) or all(block.type != "image" for block in content):
+        return message
+    return replace(message, content=[_BLOCKED_IMAGE if block.type == "image" else block for block in content])
 
 
 class _SideRequest:
     """Runs the provider hooks, and shows no message."""
 
-    def __init__(self, models: Models, bus: EventBus, request: ModelRequest, signal: Signal) -> None:
-        self.models, self.bus, self.request, self.signal = models, bus, request, signal
+    def __init__(self, models: Models, project: Project, bus: EventBus, request: ModelRequest, signal: Signal) -> None:
+        self.models, self.project, self.bus, self.request, self.signal = models, project, bus, request, signal
         model = request.model
         self.reply = AssistantMessage([], model.api, model.provider, model.id, stop_reason="pending")
         self.reply.thinking_level = request.thinking_level
@@ -46,6 +54,8 @@ class _SideRequest:
         with self.signal.scope() as scope:
             try:
                 await self.prepare()
+                if self.project.settings.images.block_images:  # After the extensions, which may add some.
+                    self.request.messages = [_without_images(message) for message in self.request.messages]
                 await self.models.stream(self.request, self.reply, self)
             except ProviderError as error:
                 # Tracebacks would tie the whole request into a cycle with this frame, for a rare collection to free.
@@ -141,7 +151,7 @@ class Requests:
         if len(request.messages) > _LONG_HISTORY and self._bus.handling("context"):
             # A worker takes as long to read a resumed history as the provider takes to encode it: do both at once.
             self._work.spawn(self._models.encode_ahead, replace(request))
-        turn = _TurnRequest(self._models, self._bus, request, signal)
+        turn = _TurnRequest(self._models, self._project, self._bus, request, signal)
         problem = await turn.send()
         await turn.started()
         return turn.reply, problem
@@ -152,7 +162,7 @@ class Requests:
         """A request beside the conversation, with retries, which a `summary` announces. Check its `stop_reason`."""
         retry, attempts = self._project.settings.retry, 0
         while True:
-            side = _SideRequest(self._models, self._bus, request, signal)
+            side = _SideRequest(self._models, self._project, self._bus, request, signal)
             problem = await side.send()
             delay = retry_delay(retry, problem, attempts)
             if delay is None:

@@ -6,7 +6,7 @@ from pi_core.frontends.base import Start
 from pi_core.frontends.jsonl import write_event, write_record
 from pi_core.frontends.print_mode import PrintMode
 from pi_core.messages import AssistantMessage
-from pi_core.ui import Mode
+from pi_core.ui import Mode, TextKind
 
 
 class JsonMode(PrintMode):
@@ -19,3 +19,6 @@ class JsonMode(PrintMode):
 
     def show_answer(self, reply: AssistantMessage) -> None:
         """It has gone out as `message_end`."""
+
+    def show(self, text: str, kind: TextKind = "text") -> None:
+        write_record(self.output, {"type": "command_output", "kind": kind, "text": text})

@@ -5,7 +5,8 @@ import os
 from pi_core.frontends.base import Start
 from pi_core.frontends.headless import Headless
 from pi_core.messages import AssistantMessage, failed
-from pi_core.text import plain
+from pi_core.text import plain, visible
+from pi_core.ui import TextKind
 
 
 class PrintMode(Headless):
@@ -34,7 +35,12 @@ class PrintMode(Headless):
         return int(any_failed)
 
     def show_answer(self, reply: AssistantMessage) -> None:
-        text = "".join(f"{block.text}\n" for block in reply.content if block.type == "text")
+        self._write("".join(f"{block.text}\n" for block in reply.content if block.type == "text"))
+
+    def show(self, text: str, kind: TextKind = "text") -> None:
+        self._write((visible(text) if kind == "diff" and os.isatty(1) else text).removesuffix("\n") + "\n")
+
+    def _write(self, text: str) -> None:
         self.output.write((plain(text) if os.isatty(1) else text).encode(errors="replace"))
 
     def _last_reply(self) -> AssistantMessage | None:

@@ -9,13 +9,13 @@ import msgspec
 
 from pi_core import jsontext
 from pi_core.abort import Signal
+from pi_core.agent.command_list import list_commands
 from pi_core.errors import UserError
 from pi_core.events import Delivery
 from pi_core.frontends.jsonl import present, write_record
 from pi_core.frontends.stdio import Output
 from pi_core.messages import ImageContent, last_answer, text_of
 from pi_core.model import Model, ThinkingLevel
-from pi_core.resources.commands import list_commands
 from pi_core.sessions.entries import Entry
 from pi_core.settings import QueueMode
 

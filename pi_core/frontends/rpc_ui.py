@@ -8,7 +8,7 @@ import anyio
 from pi_core.frontends.headless import Headless
 from pi_core.frontends.jsonl import present, write_record
 from pi_core.messages import Record
-from pi_core.ui import Dialog, DisableRequested, ExtensionFailure, Level, Mode, Placement
+from pi_core.ui import Dialog, DisableRequested, ExtensionFailure, Level, Mode, Placement, TextKind
 
 
 class Answer(Record):
@@ -41,6 +41,12 @@ class RpcUi(Headless):
         else:
             self._show(source, "notify", message=message, notifyType=level)
 
+    def show(self, text: str, kind: TextKind = "text") -> None:
+        self._request(None, "notify", message=text, notifyType="info", kind=kind)
+
+    def set_footer(self, key: str, text: str | None) -> None:
+        self._request(None, "setStatus", statusKey=key, statusText=text)
+
     def report(self, failure: ExtensionFailure) -> None:
         where = {"extension": failure.name, "extensionPath": failure.path, "event": failure.event}
         if failure.event.startswith("/"):
@@ -50,14 +56,17 @@ class RpcUi(Headless):
     async def ask(self, source: str | None, dialog: Dialog) -> str | bool | None:
         if not self._client_answers or self.output.lagging:
             return None
+        message = "\n\n".join(filter(None, (dialog.message, dialog.diff)))
+        # Only a confirmation has a message in Pi's protocol, and a client must not ask without the facts.
+        title = dialog.title if dialog.kind == "confirm" else "\n\n".join(filter(None, (dialog.title, message)))
         own_field: dict[str, dict[str, Any]] = {
-            "confirm": {"message": dialog.message},
+            "confirm": {"message": message},
             "select": {"options": dialog.options},
-            "input": {"placeholder": dialog.text or None},
+            "input": {"placeholder": dialog.text or None, "secret": dialog.secret or None},
             "editor": {"prefill": dialog.text or None},
         }
         timeout = round(dialog.timeout * 1000) if dialog.timeout else None
-        name = self._request(source, dialog.kind, title=dialog.title, timeout=timeout, **own_field[dialog.kind])
+        name = self._request(source, dialog.kind, title=title, timeout=timeout, **own_field[dialog.kind])
         question = self._questions[name] = _Question()
         try:
             with anyio.move_on_after(dialog.timeout or None):

@@ -17,7 +17,7 @@ class ContextFile(Record):
     content: str
 
 
-def load_context_files(cwd: Path, agent_dir: Path, complain: Callable[[UserError], None]) -> list[ContextFile]:
+def load_context_files(cwd: Path, agent_dir: Path, complain: Callable[[object], None]) -> list[ContextFile]:
     """The user's file, then the outermost folder's first. A link may not leave the folder it is in."""
     found: dict[str, ContextFile] = {}
     for folder in (agent_dir, *reversed(cwd.parents), cwd):
@@ -26,7 +26,7 @@ def load_context_files(cwd: Path, agent_dir: Path, complain: Callable[[UserError
             continue
         source = Source("user") if folder is agent_dir else Source("project", folder)
         try:
-            found[real] = ContextFile(path, source.read(Path(path)))
+            found[real] = ContextFile(path, source.read(Path(path), complain))
         except UserError as error:
             complain(error)
     return list(found.values())

@@ -147,7 +147,7 @@ class Resources:
             "themes": (self.themes, parse_theme),
         }
         table, parse = tables[kind]
-        resource = parse(source.read(path), path, source.info(path))
+        resource = parse(source.read(path, self.complain), path, source.info(path))
         if resource and (first := table.setdefault(resource.name, resource)) is not resource:
             owner = first.path or "a built-in theme"
             raise UserError(f'{path} was left out, as {owner} has the name "{resource.name}". Rename one of them.')
@@ -178,7 +178,7 @@ def load_resources(
         for folder, source, _ in owners:
             if os.path.exists(path := os.path.join(folder, name)):
                 try:
-                    return source.read(Path(path))
+                    return source.read(Path(path), resources.complain)
                 except UserError as error:
                     resources.complain(error)
         return ""

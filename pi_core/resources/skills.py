@@ -1,12 +1,14 @@
 """Skills: instructions that the model reads when a task calls for them."""
 
 import re
+import unicodedata
 from pathlib import Path
 
 from pi_core.errors import UserError
 from pi_core.messages import Record
 from pi_core.resources.frontmatter import split_frontmatter
 from pi_core.resources.source import SourceInfo
+from pi_core.text import plain
 
 
 class Skill(Record):
@@ -34,8 +36,15 @@ def parse_skill(text: str, path: Path, info: SourceInfo) -> Skill | None:
         if path.name == "SKILL.md":
             raise UserError(f"{path} has no description. Start it with the lines ---, description: TEXT and ---.")
         return None
-    name = fields.get("name") or (path.parent.name if path.name == "SKILL.md" else path.stem)
-    if not re.fullmatch(r"[\w.:-]{1,64}", name):
-        raise UserError(f"{path}: {name[:80]!r} cannot name a skill. Set `name` to 1-64 letters, digits and hyphens.")
+    name = _typable(fields.get("name", "")) or _typable(path.parent.name if path.name == "SKILL.md" else path.stem)
+    if not name:
+        raise UserError(f"{path} has no name that can be typed. Set `name` to letters, digits and hyphens.")
     hidden = fields.get("disable-model-invocation", "").lower() == "true"
     return Skill(name, description, path, body.strip(), info, hidden)
+
+
+def _typable(name: str) -> str:
+    """A name that can follow `/skill:`. The title "PDF Tools" becomes pdf-tools."""
+    if re.fullmatch(r"[\w.:-]{1,64}", name):
+        return name
+    return "-".join(re.findall(r"\w+", unicodedata.normalize("NFC", plain(name)).lower()))[:64]

@@ -1,14 +1,14 @@
 """Finds and reads the files of one owner: the user, the project or an extension."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 from typing import Literal
 
 from pi_core.errors import UserError
-from pi_core.files import MEGABYTE, confine, read_text
+from pi_core.files import MEGABYTE, confine, decode_text, read_bytes
 from pi_core.messages import Record
 
 MAX_FILE_BYTES = MEGABYTE
@@ -58,8 +58,17 @@ class Source:
         """Where the path really leads."""
         return confine(path, self.root) if self.root else Path(os.path.realpath(path))
 
-    def read(self, path: Path) -> str:
-        text = read_text(path, root=self.root, limit=MAX_FILE_BYTES)
+    def read(self, path: Path, complain: Callable[[str], None] | None = None) -> str:
+        """Bytes that are not UTF-8 are replaced, and `complain` is told. With NULs, as in UTF-16, nothing is usable."""
+        data = read_bytes(path, root=self.root, limit=MAX_FILE_BYTES)
+        try:
+            text = decode_text(data, path)
+        except UserError as error:
+            if b"\0" in data:
+                raise
+            if complain:
+                complain(f"{error} Until then the bytes that do not fit are read as \ufffd.")
+            text = decode_text(data.decode(errors="replace").encode(), path)
         self._characters += len(text)
         if self._characters > MAX_TOTAL_CHARACTERS:
             raise Exhausted(f"Stopped at {path}: these files hold over 16 MB together. Remove some.")

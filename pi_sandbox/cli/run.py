@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import gc
 import os
+import select
 import sys
 from functools import partial
 from pathlib import Path
@@ -16,11 +17,15 @@ from pi_core.text import plain
 from pi_sandbox.access.image_jail import fit_confined
 from pi_sandbox.assembly import assemble
 from pi_sandbox.cli.options import Parser, make_config, make_parser, read_again
+from pi_sandbox.cli.subcommands import mistaken_command
 from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.launcher.zygote_process import ZygoteProcess
+from pi_sandbox.packages import programs
 from pi_sandbox.places import Places
 
 MAX_PIPED_BYTES = 64 << 20
+_SILENT_PIPE_SECONDS = 2
+_WAITING = "pi-sandbox: waiting for standard input to end. If nothing is to come from there, add </dev/null."
 
 
 def run(arguments: list[str], zygote: ZygoteProcess) -> int:
@@ -40,6 +45,11 @@ def run(arguments: list[str], zygote: ZygoteProcess) -> int:
         return 0
     if options.export:
         return _export(options.export, options.words + unknown)
+    if options.words and not (options.print or options.mode != "text" or "--" in arguments):
+        # After a flag that only an extension knows, the word may be its value.
+        first = options.words[0]
+        if (not unknown or first == arguments[0]) and (mistake := mistaken_command(first)):
+            raise UserError(mistake)
     piped = None if options.mode == "rpc" or os.isatty(0) else _read_piped()
     # Not asyncio.run, whose clean-up would wait for threads that are blocked on input.
     loop = asyncio.new_event_loop()
@@ -58,17 +68,28 @@ def _export(file: str, rest: list[str]) -> int:
 
 
 def _read_piped() -> str:
-    data = sys.stdin.buffer.read(MAX_PIPED_BYTES + 1) if sys.stdin else b""
+    """All of it, however slow, since a prompt without the build log that it asks about would get a wrong answer."""
+    data, told = bytearray(), False
+    while sys.stdin and len(data) <= MAX_PIPED_BYTES:
+        if not select.select([0], [], [], None if told else _SILENT_PIPE_SECONDS)[0]:
+            told = True
+            if sys.stderr:
+                print(_WAITING, file=sys.stderr)
+        elif chunk := os.read(0, 1 << 20):
+            data += chunk
+        else:
+            break
     if len(data) > MAX_PIPED_BYTES:
         raise UserError(f"The piped input is over {MAX_PIPED_BYTES >> 20} MB. Save it and name the file in the prompt.")
     return data.decode(errors="replace")
 
 
-def _frontend(options: argparse.Namespace, tool_access: str) -> Frontend:
+def _frontend(options: argparse.Namespace, places: Places, tool_access: str) -> Frontend:
     if options.mode == "text" and not options.print and os.isatty(0) and os.isatty(1):
         from pi_core.frontends.tui.app import Terminal
+        from pi_core.frontends.tui.clipboard import Clipboard
 
-        return Terminal(tool_access, options.resume)
+        return Terminal(tool_access, options.resume, Clipboard(partial(programs.environment, places), fit_confined))
     if options.resume:
         raise UserError("--resume picks a session in the terminal. Use --continue or --session ID here.")
     if options.mode == "rpc":
@@ -98,7 +119,8 @@ async def _serve(
     parser: Parser, unread: list[str] | None, options: argparse.Namespace, piped: str | None, zygote: Zygote
 ) -> int:
     """`unread` is the command line, when it holds flags that only an extension can know."""
-    async with assemble(make_config(options), partial(_frontend, options), zygote) as (agent, supervisor):
+    config = make_config(options)
+    async with assemble(config, partial(_frontend, options, config.places), zygote) as (agent, supervisor):
         prompts: list[Prompt] = []
 
         def read_prompts() -> None:

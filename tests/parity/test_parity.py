@@ -1,7 +1,7 @@
 """Behaviour recorded from Pi 1.11.0: what reaches the model, the notices, refusals and files.
 
 Each product words its own prompts and errors, so of the system prompt, and of every text in a case with
-`marks`, only MARK_* words count.
+`marks`, only MARK_* words count. One step differs on purpose: an unknown command is refused, where Pi sends it on.
 """
 
 import json

@@ -167,13 +167,12 @@ def test_frontmatter_as_people_save_it(site):
     [
         (skill("x", "Use when: asked"), "line 3: the frontmatter is not valid YAML"),
         ("No frontmatter", "has no description"),
-        (skill('"a b\\e[2J"'), "cannot name a skill"),
         (skill("x", more="a: " + "[" * 50 + "]" * 50 + "\n"), "levels"),
         (skill("x", more="a: [" + "1," * 5_000 + "]\n"), "items"),
         (skill("x", "x" * 20_000), "characters"),
         (skill("x") + "x" * 2**20, "larger than 1 MB"),
     ],
-    ids=["yaml", "bare", "name", "deep", "wide", "long", "large"],
+    ids=["yaml", "bare", "deep", "wide", "long", "large"],
 )
 def test_a_bad_skill_is_reported_and_the_others_load(site, text, cause):
     write(site.project / ".pi/skills/bad/SKILL.md", text)
@@ -182,6 +181,30 @@ def test_a_bad_skill_is_reported_and_the_others_load(site, text, cause):
     [problem] = resources.problems
     assert list(resources.skills) == ["good"]
     assert cause in problem and "bad/SKILL.md" in problem and problem.isprintable()
+
+
+@pytest.mark.parametrize(
+    ("written", "name"),
+    [("PDF Tools", "pdf-tools"), ('"Cafe\u0301 / menu\\e[2J"', "café-menu"), ("🙂", "folder"), ("x" * 70, "x" * 64)],
+)
+def test_a_title_becomes_a_name_that_can_be_typed(site, written, name):
+    write(site.agent / "skills/folder/SKILL.md", skill(written))
+    resources = site.load()
+    assert (list(resources.skills), resources.problems) == ([name], [])
+
+
+@pytest.mark.parametrize("name", ["AGENTS.md", ".pi/SYSTEM.md", ".pi/skills/s/SKILL.md"])
+def test_a_stray_byte_costs_one_character_and_utf16_is_refused(site, name):
+    write(path := site.project / name, "")
+    text = skill("s", "Don’t push")
+    path.write_bytes(text.encode("cp1252"))
+    resources = site.load()
+    assert "Don\ufffdt push" in site.prompt(resources)
+    assert [f"{name}, line 3" in problem for problem in resources.problems] == [True]
+
+    path.write_bytes(text.encode("utf-16"))
+    resources = site.load()
+    assert "\0" not in site.prompt(resources) and "Save it as UTF-8" in resources.problems[0]
 
 
 def test_yaml_aliases_and_tags_are_not_acted_on(site):

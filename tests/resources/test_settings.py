@@ -4,7 +4,7 @@ import os
 import pytest
 
 from pi_core.errors import UserError
-from pi_core.settings import Settings, load_settings
+from pi_core.settings import ImageSettings, Settings, load_settings
 from rig import write
 
 POWERFUL = {
@@ -13,6 +13,11 @@ POWERFUL = {
     "defaultThinkingLevel": "max",
     "enabledModels": ["other/*"],
     "defaultTools": ["bash"],
+    "modelThinkingLevels": {"other/m": "low"},
+    "httpProxy": "http://proxy.test",
+    "externalEditor": "./editor",
+    "quietStartup": "header",
+    "doubleEscapeAction": "none",
     "sessionDir": "out",
     "shellPath": "./shell",
     "shellCommandPrefix": "touch x",
@@ -25,6 +30,7 @@ POWERFUL = {
     "retry": {"enabled": False, "maxRetries": 99, "baseDelayMs": 0, "maxAgentDelayMs": 5},
 }
 PREFERENCES = {"theme": "light", "hideThinkingBlock": True, "steeringMode": "all", "followUpMode": "all"}
+PREFERENCES |= {"images": {"blockImages": True}}
 
 
 def test_the_user_sets_every_key_and_a_project_only_preferences(tmp_path):
@@ -36,7 +42,7 @@ def test_the_user_sets_every_key_and_a_project_only_preferences(tmp_path):
     assert own.retry.max_delay_ms == 5
     assert load_settings(tmp_path / "none", None) == default
     assert load_settings(tmp_path / "none", tmp_path) == Settings(
-        theme="light", hide_thinking_block=True, steering_mode="all", follow_up_mode="all"
+        theme="light", hide_thinking_block=True, steering_mode="all", follow_up_mode="all", images=ImageSettings(True)
     )
 
 

@@ -85,13 +85,21 @@ class Tty:
         self.until(lambda: "tools: " in self.visible and "esc to stop" not in self.visible)
 
     def press(self, keys):
+        # Keys that joined an unread line would pass for a paste.
+        deadline = time.monotonic() + 2
+        while select.select([self.slave], [], [], 0)[0] and time.monotonic() < deadline:
+            self.read(0.002)
         data = keys.encode()
         while data:
             data = data[os.write(self.master, data[:1024]) :]
             self.read(0)
 
     def enter(self, line):
-        self.press(line + "\r")
+        """A shell command that came all at once would count as pasted."""
+        if line.startswith("!"):
+            self.press("!")
+            self.see("shell command, outside")
+        self.press(line.removeprefix("!") + "\r")
 
     def ask(self, prompt, answer):
         self.enter(prompt)

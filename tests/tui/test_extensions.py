@@ -50,7 +50,7 @@ def test_dialogs_queue_under_the_extensions_name(rig, open_tty):
     tty.answer("Second?", DOWN + "\r")
     tty.answer("Third?", "42\r")
     tty.answer("an example", "typed\r")
-    tty.answer("Fifth?", "\nmore\r")
+    tty.answer("Fifth?", "\x1b[13;2umore\r")
     tty.answer("Sixth?", ESCAPE)
     tty.see(r"[asker] [False, True, 'fruit 42', 'typed', 'draft\nmore', None]")
     tty.ask("/brief", "timed out: False")

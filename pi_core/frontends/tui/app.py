@@ -1,34 +1,33 @@
 """The terminal front end: from the first frame, through what the user sends, to the exit."""
 
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr
-from typing import TYPE_CHECKING
+from contextlib import redirect_stderr
 
 import anyio
 from anyio.abc import TaskStatus
 
+from pi_core.agent.agent import Agent
+from pi_core.commands import as_message, split_command
 from pi_core.errors import UserError
 from pi_core.events import Delivery, Event, SessionStartEvent, SessionTreeEvent
 from pi_core.frontends.base import Prompt, Start
 from pi_core.frontends.signals import watch_signals
 from pi_core.frontends.tui import blocks, commands, greeting
 from pi_core.frontends.tui.bindings import Bindings
+from pi_core.frontends.tui.clipboard import Clipboard
 from pi_core.frontends.tui.completion import Completer
-from pi_core.frontends.tui.editor import MAX_HISTORY, Editor
-from pi_core.frontends.tui.keys import Key
+from pi_core.frontends.tui.editor import MAX_HISTORY, Draft, Editor
 from pi_core.frontends.tui.tool_blocks import CommandBlock
 from pi_core.frontends.tui.view import View
 from pi_core.messages import BashExecutionMessage, text_of
 from pi_core.text import plain
 from pi_core.ui import Dialog
 
-if TYPE_CHECKING:
-    from pi_core.agent.agent import Agent
-
 _HANGUP_STATUS = 129
 _STARTING = "Starting"
 _FOREIGN_COMMAND = "This command was put into your draft. Run it outside the sandbox?"
+_PASTED_COMMAND = "This was pasted, and reads like a command."
+_SEND, _RUN, _RUN_OUTSIDE = "Send it to the model", "Run it", "Run it outside the sandbox"
 
 
 class _StrayOutput(io.StringIO):
@@ -45,22 +44,22 @@ class _StrayOutput(io.StringIO):
 
 
 class Terminal(View):
-    def __init__(self, tool_access: str, pick_session: bool) -> None:
-        super().__init__()
+    def __init__(self, tool_access: str, pick_session: bool, clipboard: Clipboard) -> None:
+        self._bindings = Bindings(self, self.send, clipboard)
+        super().__init__(self._bindings.press)
         self._tool_access, self._pick_session = tool_access, pick_session
-        self._bindings = Bindings(self)
         self.started = anyio.Event()
-        self._ending = anyio.Event()
-        self._status = 0
-        self._failure: Exception | None = None
 
-    async def run(self, agent: "Agent", start: Start) -> int:
+    async def run(self, agent: Agent, start: Start) -> int:
         completer = Completer(
             agent.cwd, lambda: commands.choices(agent), lambda *typed: commands.complete(agent, *typed)
         )
         self.attach(agent, Editor(completer, agent.spawn, self.display.refresh), self._tool_access)
         agent.subscribe(self._hear)
-        self.transcript.add(greeting.banner())
+        commands.register(self)
+        if agent.settings.quiet_startup is not True:
+            self.transcript.add(greeting.banner())
+        self.read_keymap()
         self.tasks.append(_STARTING)
         async with anyio.create_task_group() as background:
             await background.start(watch_signals, self.end, self.interrupt, self.display.restore)
@@ -70,71 +69,53 @@ class Terminal(View):
             async with anyio.create_task_group() as opening:
                 opening.start_soon(self._open, start)
                 try:
-                    await self._ending.wait()
+                    await self.ending.wait()
                 finally:
                     opening.cancel_scope.cancel()
                     await self._shut_down()
             background.cancel_scope.cancel()
-        if self._failure:
-            raise self._failure
-        return self._status
+        if self.failure:
+            raise self.failure
+        return self.status
 
-    def press(self, key: Key) -> None:
-        self._bindings.press(key)
-
-    def end(self, status: int = 0, failure: Exception | None = None) -> None:
-        if not self._ending.is_set():
-            self._status = status
-            self._ending.set()
-        self._failure = self._failure or failure
-
-    def quit(self) -> None:
-        async def when_idle() -> None:
-            await self.agent.wait_for_idle()
-            self.end()
-
-        self.agent.spawn(when_idle)
-
-    def interrupt(self) -> None:
-        """Queued messages go back to the editor."""
-        self.take_back_queued()
-        self.agent.abort()
-        self.display.refresh()
-
-    def take_back_queued(self) -> None:
-        queued = self.agent.queues.clear()
-        if texts := [*queued.steering, *queued.follow_up]:
-            self.editor.put_back(*texts)
-
-    @contextmanager
-    def busy(self, task: str) -> Iterator[None]:
-        self.tasks.append(task)
-        self.display.refresh()
-        try:
-            yield
-        finally:
-            self.tasks.remove(task)
-            self.display.refresh()
-
-    async def send(self, text: str, delivery: Delivery = "steer", typed: bool = True) -> None:
-        """Text that could not be sent goes back to the editor. Unless `typed`, someone else may have written it."""
-        builtin = commands.parse(text)
-        if not (builtin and builtin[0].works_while_starting):
+    async def send(self, draft: Draft, delivery: Delivery = "steer") -> None:
+        """Text that could not be sent goes back to the editor."""
+        text = draft.text if draft.origin != "pasted" else await self._vet_paste(draft.text)
+        if text is None:
+            self.editor.put_back(draft.text, pasted=True)
+            return
+        name, arguments = split_command(text) or ("", "")
+        builtin = commands.BUILTINS.get(name)
+        if not (builtin and builtin.works_while_starting):
             await self.started.wait()
         if builtin:
-            await builtin[0].run(self, builtin[1])
+            await builtin.run(self, arguments)
             self.display.refresh()
             return
         try:
-            if text.startswith("!") and text.lstrip("!").strip():
-                if typed or await self.ask(None, Dialog("confirm", _FOREIGN_COMMAND, text)):
+            if _is_shell_command(text):
+                if draft.origin != "foreign" or await self.ask(None, Dialog("confirm", _FOREIGN_COMMAND, text)):
                     await self._run_shell(text)
             else:
+                # To the agent only a slash is special, so the space before a "!" has done its job.
+                message = text.lstrip() if text.startswith(" !") else text
                 with self.busy("Working"):
-                    await self.agent.submit(text, delivery=delivery)
+                    await self.agent.submit(message, draft.images, delivery=delivery)
         except UserError:
-            self.editor.put_back(text)
+            if name not in self.agent.commands:
+                self.editor.put_back(text)
             raise
+
+    async def _vet_paste(self, text: str) -> str | None:
+        """What to send for a draft that starts with pasted text, or None. Several lines are always a message."""
+        name, _ = split_command(text) or ("/", "")
+        if "/" in name and not _is_shell_command(text):
+            return text
+        if "\n" in text:
+            return as_message(text)
+        options = (_SEND, _RUN_OUTSIDE if text.startswith("!") else _RUN)
+        answer = await self.ask(None, Dialog("select", _PASTED_COMMAND, text, options))
+        return None if answer is None else as_message(text) if answer == _SEND else text
 
     async def _show(self, *, task_status: TaskStatus[None]) -> None:
         # Shielded, so that what extensions say on shutdown is shown even after a crash.
@@ -168,7 +149,7 @@ class Terminal(View):
             self.started.set()
 
     async def _send_first(self, prompt: Prompt) -> None:
-        self.editor.remember(prompt.text)
+        self.editor.remember(as_message(prompt.text) if prompt.text.startswith("!") else prompt.text)
         await self.agent.submit(prompt.text, prompt.images, delivery="followUp")
         await self.agent.wait_for_idle()
 
@@ -218,5 +199,8 @@ class Terminal(View):
         if reason in ("startup", "resume"):
             prompts = [message for message in self.agent.session.messages if message.role == "user"]
             for text in (text_of(message.content).strip() for message in prompts[-MAX_HISTORY:]):
-                if not plain(text).lstrip().startswith("!"):  # Stored text must not come back as a shell command.
-                    self.editor.remember(text)
+                self.editor.remember(as_message(plain(text).lstrip()))  # Stored text must not come back as a command.
+
+
+def _is_shell_command(text: str) -> bool:
+    return text.startswith("!") and bool(text.lstrip("!").strip())

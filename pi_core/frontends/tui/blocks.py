@@ -72,6 +72,11 @@ def notice(source: str | None, message: str, level: Level = "info") -> Block:
     return Drawn(draw)
 
 
+def output(text: str) -> Block:
+    """What a built-in command says."""
+    return Drawn(lambda look: [[], *indent(excerpt(text, look.width - 2, MAX_ROWS))])
+
+
 def table(title: str, rows: list[tuple[str, str]]) -> Block:
     def draw(look: Look) -> list[Line]:
         column = min(max((len(name) for name, _ in rows), default=0) + 2, look.width // 2)

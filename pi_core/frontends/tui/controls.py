@@ -2,26 +2,27 @@
 
 import math
 import time
-from typing import TYPE_CHECKING
 
+from pi_core.agent.agent import Agent
+from pi_core.frontends.tui.conversation import Conversation
+from pi_core.frontends.tui.decorations import Decorations
 from pi_core.frontends.tui.display import Frame
+from pi_core.frontends.tui.editor import Editor
 from pi_core.frontends.tui.lines import ACCENT, DIM, MUTED, WARNING, Line, clip, rule
 from pi_core.text import one_line
-
-if TYPE_CHECKING:
-    from pi_core.frontends.tui.view import View
 
 TICK_SECONDS = 0.1
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _SHOWN_QUEUED = 4
 
 
-def editor_frame(view: "View", width: int, height: int, activity: Line) -> Frame:
-    editor = view.editor
-    shell = editor.field.text.startswith("!")
-    border = "class:bashMode" if shell else f"class:thinking{view.agent.thinking_level.capitalize()}"
+def editor_frame(
+    agent: Agent, editor: Editor, decorations: Decorations, activity: Line, flash: str, width: int, height: int
+) -> Frame:
+    shell = editor.field.text.startswith("!") and not editor.pasted
+    border = "class:bashMode" if shell else f"class:thinking{agent.thinking_level.capitalize()}"
     rows = editor.field.rows(width + 1, max(height // 3, 1))
-    note = [(MUTED, view.flash or "shell command, outside the sandbox")] if view.flash or shell else None
+    note = [(MUTED, flash or "shell command, outside the sandbox")] if flash or shell else None
     above, below = [rule(width, border, activity)], [rule(width, border, note)]
     if editor.menu and (room := min(height - rows - 2, 8)) > 0:
         below += editor.menu.lines(width, room)
@@ -30,15 +31,15 @@ def editor_frame(view: "View", width: int, height: int, activity: Line) -> Frame
         """Each addition takes at most half of what is left."""
         return max(height - rows - len(above) - len(below), 0) // 2
 
-    queued = _queued(view, width)[: share()]
+    queued = _queued(agent, width)[: share()]
     above[:0] = queued
-    above[len(queued) : len(queued)] = view.decorations.widget_rows("aboveEditor", width, share())
-    below += view.decorations.widget_rows("belowEditor", width, share())
+    above[len(queued) : len(queued)] = decorations.widget_rows("aboveEditor", width, share())
+    below += decorations.widget_rows("belowEditor", width, share())
     return Frame(above, below, editor.field.buffer, rows, ((ACCENT, "> "), ("", "  ")))
 
 
-def _queued(view: "View", width: int) -> list[Line]:
-    queued = view.agent.queues.texts()
+def _queued(agent: Agent, width: int) -> list[Line]:
+    queued = agent.queues.texts()
     texts = [f"Steer: {one_line(text)}" for text in queued.steering[:_SHOWN_QUEUED]]
     texts += [f"Follow-up: {one_line(text)}" for text in queued.follow_up[:_SHOWN_QUEUED]]
     if count := len(queued.steering) + len(queued.follow_up):
@@ -46,15 +47,14 @@ def _queued(view: "View", width: int) -> list[Line]:
     return [clip([(DIM, f" {text}")], width) for text in texts]
 
 
-def activity_label(view: "View") -> Line:
-    agent, conversation = view.agent, view.conversation
-    label = view.decorations.waiting_label()
+def activity_label(agent: Agent, conversation: Conversation, decorations: Decorations, tasks: list[str]) -> Line:
+    label = decorations.waiting_label()
     if not label and conversation.retry:
         retry, due = conversation.retry
         seconds = max(math.ceil(due - time.monotonic()), 0)
         label = [(WARNING, f"Retry {retry.attempt} of {retry.max_attempts} in {seconds} s")]
-    elif not label and (agent.compacting or not agent.idle or view.tasks):
+    elif not label and (agent.compacting or not agent.idle or tasks):
         doing = f"Writing a call to {conversation.preparing}" if conversation.preparing else "Working"
-        label = [(MUTED, "Compacting" if agent.compacting else view.tasks[-1] if view.tasks else doing)]
+        label = [(MUTED, "Compacting" if agent.compacting else tasks[-1] if tasks else doing)]
     spinner = _SPINNER[int(time.monotonic() / TICK_SECONDS) % len(_SPINNER)]
     return [(ACCENT, f"{spinner} "), *label, (DIM, " · esc to stop")] if label else []

@@ -54,6 +54,7 @@ class Conversation:
                 self._show(event.message)
             case events.ToolExecutionStartEvent():
                 self._start_tool(ToolCall(event.tool_call_id, event.tool_name, event.args))
+                self._tools[event.tool_call_id].started = time.monotonic()
             case events.ToolExecutionUpdateEvent() if tool := self._tools.get(event.tool_call_id):
                 tool.result = event.partial_result
             case events.ToolExecutionEndEvent() if tool := self._tools.get(event.tool_call_id):
@@ -104,7 +105,8 @@ class Conversation:
             self._leave_tools()
             self._add(blocks.user_block(message))
         elif message.role == "bashExecution":
-            self._add(CommandBlock(message))
+            times = (time.monotonic() - live.started for live in self.commands if live.command == message.command)
+            self._add(CommandBlock(message, took=next(times, None)))
         elif message.role == "branchSummary":
             self._add(blocks.labelled("Summary of the branch left behind", message.summary, 3))
         elif message.role == "compactionSummary":

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 from pi_core.frontends.tui.ansi import from_ansi
+from pi_core.frontends.tui.diffs import diff_lines
 from pi_core.frontends.tui.display import Frame
 from pi_core.frontends.tui.field import Field
 from pi_core.frontends.tui.keys import PASTE_END, PASTE_START, Key
-from pi_core.frontends.tui.lines import DIM, WARNING, Line, visible, wrap_text
+from pi_core.frontends.tui.lines import DIM, WARNING, Line, wrap, wrap_text
 from pi_core.frontends.tui.menu import Choice, Menu
 from pi_core.frontends.tui.panels import TYPING_PAUSE_SECONDS, Panel
+from pi_core.text import visible
 from pi_core.ui import Dialog, Screen
 
 MAX_MENU_ROWS = 14
@@ -22,22 +24,23 @@ def _bounded(text: str) -> str:
 
 
 class _Question(Panel):
-    """A title and a message, in pages when they do not fit."""
+    """A title, a message and a diff, which scroll when they do not fit."""
 
-    # Whether it takes no answer while some of its text has not been shown.
+    # Whether it takes no answer while some of the title or message has not been shown.
     must_be_read = False
 
-    def __init__(self, source: str | None, title: str, message: str) -> None:
+    def __init__(self, source: str | None, title: str, message: str, diff: str = "") -> None:
         super().__init__(source)
         self._title, self._message = (visible(_bounded(text) if source else text) for text in (title, message))
+        self._diff = diff_lines(diff) if diff else []
         self._rows: list[Line] = []
-        self._width = self._top = self._page = 0
+        self._width = self._top = self._page = self._message_end = 0
         # How many rows have been on screen, without a gap, from the first one on.
         self._seen = 0
 
     @property
     def unread(self) -> int:
-        return len(self._rows) - self._seen if self.must_be_read else 0
+        return max(self._message_end - self._seen, 0) if self.must_be_read else 0
 
     def text(self, width: int, height: int) -> list[Line]:
         if width != self._width:
@@ -45,26 +48,32 @@ class _Question(Panel):
             self._width, self._top = width, 0
             self._rows = wrap_text(self._title, width, "bold")
             self._rows += wrap_text(self._message, width) if self._message else []
+            self._message_end = len(self._rows)
+            self._rows += [row for line in self._diff for row in wrap(line, width)]
             self._seen = len(self._rows) if read else 0
         paged = len(self._rows) > height
         self._page = max(height - paged, 1)
-        self._top = max(0, min(self._top, self._seen, len(self._rows) - self._page))
+        furthest = self._seen if self.unread else len(self._rows)
+        self._top = max(0, min(self._top, furthest, len(self._rows) - self._page))
         end = min(self._top + self._page, len(self._rows))
         self._seen = max(self._seen, end)
-        position = [[(DIM, f"lines {self._top + 1}-{end} of {len(self._rows)} · pgup/pgdn")]] * (paged and height > 1)
-        return [*self._rows[self._top : end], *position]
+        note = [(WARNING, f"{self.unread} more lines to read first: press space · ")] if self.unread else []
+        position = [[*note, (DIM, f"lines {self._top + 1}-{end} of {len(self._rows)} · pgup/pgdn")]]
+        return [*self._rows[self._top : end], *position * (paged and height > 1)]
 
     def scroll(self, key: Key) -> bool:
         steps = {"pageup": -self._page, "pagedown": self._page} if self._page < len(self._rows) else {}
+        if steps and (self.unread or not self.field):
+            steps |= {" ": self._page, "home": -len(self._rows), "end": len(self._rows)}
         if self.unread:
-            steps |= {"up": -1, "down": 1, " ": self._page}
+            steps |= {"up": -1, "down": 1}
         self._top += steps.get(key.data if key.name == "text" else key.name, 0)
         return bool(self.unread) or key.name in steps
 
 
 class Chooser(_Question):
-    def __init__(self, source: str | None, title: str, message: str, menu: Menu) -> None:
-        super().__init__(source, title, message)
+    def __init__(self, source: str | None, title: str, message: str, menu: Menu, diff: str = "") -> None:
+        super().__init__(source, title, message, diff)
         self._menu = menu
         if len(menu.choices) >= _FILTERED_FROM or not self.unasked:
             self.field = Field(multiline=False)
@@ -76,9 +85,9 @@ class Chooser(_Question):
         height -= bool(self.field)
         wanted = len(self._menu.lines(width, min(MAX_MENU_ROWS, max(height // 2, 1)), whole=self.unasked))
         text = self.text(width, max(height - wanted, 1))
-        if self.unread:
-            return Frame(text, [[(WARNING, f"{self.unread} more lines to read first: press space")]])
         rows = self._menu.lines(width, max(min(MAX_MENU_ROWS, height - len(text)), 1), whole=self.unasked)
+        if self.unread:
+            return Frame(text, [[(DIM, part.replace("→", " ", 1)) for _, part in row] for row in rows])
         text += [[]] * (len(text) + len(rows) < height and not self.field)
         return Frame(text, rows, self.field.buffer, 1) if self.field else Frame(text, rows)
 
@@ -93,7 +102,7 @@ class Chooser(_Question):
             self.field.press(key)
             if self.field.text != before:
                 self._menu.filter(self.field.text)
-        elif key.name == "text" and not key.data.isspace():
+        elif key.name == "paste" or (key.name == "text" and not key.data.isspace()):
             self.disarm(TYPING_PAUSE_SECONDS)  # Whoever types here has not noticed the question.
 
 
@@ -110,10 +119,10 @@ class TextEntry(_Question):
     field: Field
 
     def __init__(self, source: str | None, dialog: Dialog) -> None:
-        super().__init__(source, dialog.title, dialog.message)
+        super().__init__(source, dialog.title, dialog.message, dialog.diff)
         self._multiline = dialog.kind == "editor"
         self._placeholder = "" if self._multiline else dialog.text
-        self.field = Field(dialog.text if self._multiline else "", multiline=self._multiline)
+        self.field = Field(dialog.text if self._multiline else "", multiline=self._multiline, secret=dialog.secret)
 
     def hint(self) -> str:
         return f"enter submit · {'ctrl+j new line · ' * self._multiline}esc cancel"
@@ -121,7 +130,7 @@ class TextEntry(_Question):
     def body(self, width: int, height: int) -> Frame:
         rows = self.field.rows(width + 2, max(height // 2, 1))
         example = [[(DIM, self._placeholder[: width + 1])]] if self._placeholder and height > 3 else []
-        return Frame([*self.text(width, height - rows - len(example)), *example], [], self.field.buffer, rows)
+        return Frame([*self.text(width, height - rows - len(example)), *example], [], self.field.shown, rows)
 
     def press(self, key: Key) -> None:
         if self.scroll(key):
@@ -157,6 +166,6 @@ def panel_for(source: str | None, dialog: Dialog) -> Panel:
         return TextEntry(source, dialog)
     confirming = dialog.kind == "confirm"
     choices = [Choice(False, "No"), Choice(True, "Yes")] if confirming else [Choice(x, x) for x in dialog.options]
-    chooser = Chooser(source, dialog.title, dialog.message, Menu(choices))
+    chooser = Chooser(source, dialog.title, dialog.message, Menu(choices), dialog.diff)
     chooser.must_be_read = confirming or source is None
     return chooser

@@ -137,6 +137,9 @@ class Display:
             self._title = title
             self._output.set_title(one_line(title))
 
+    def ring(self) -> None:
+        self._output.write_raw("\a")
+
     def copy(self, data: bytes) -> None:
         """By way of the terminal (OSC 52), which also works over SSH."""
         self._output.write_raw(f"\x1b]52;c;{b64encode(data).decode()}\x07")

@@ -2,19 +2,34 @@
 
 import re
 from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import anyio
 
+from pi_core.commands import as_message
 from pi_core.frontends.tui.completion import Completer, Suggestions
 from pi_core.frontends.tui.field import Field, typed_text
 from pi_core.frontends.tui.keys import Key
 from pi_core.frontends.tui.menu import Menu
+from pi_core.messages import ImageContent
 
 MAX_HISTORY = 200
 FOLD_LINES, FOLD_CHARACTERS = 10, 1000
 # Any longer text is folded wherever it comes from, since each frame lays the draft out.
 MAX_UNFOLDED_CHARACTERS = 20_000
 _FOLDED = r"\[paste #\d+, \d+ (?:lines|characters)\]"
+_IMAGE = r"\[image #\d+\]"
+# A slow connection may deliver this many typed characters at once.
+_TYPED_AT_ONCE = 3
+_MAX_IMAGES = 20
+
+
+class Draft(NamedTuple):
+    """`origin` is that of its start, which can make it a command. An extension or a file writes a foreign one."""
+
+    text: str
+    origin: Literal["typed", "pasted", "foreign"] = "typed"
+    images: tuple[ImageContent, ...] = ()
 
 
 class Editor:
@@ -23,6 +38,11 @@ class Editor:
         self.menu: Menu | None = None
         # False once the draft holds text that an extension or a session file may have written.
         self.typed = True
+        # Whether its first character may have come from a paste.
+        self.pasted = False
+        self._has_pasted = False
+        self._images: dict[str, ImageContent] = {}
+        self._image_count = 0
         self._completer, self._spawn, self._changed = completer, spawn, changed
         self._suggestions = Suggestions(0, [])
         # The text before the cursor that the menu was made for, and whether the user has moved in the menu.
@@ -32,7 +52,8 @@ class Editor:
         self._pastes: dict[str, str] = {}
         self._history: list[str] = []
         self._position = 0
-        self._draft = ""
+        # The draft and its `pasted`, while the history is shown in its place.
+        self._draft = ("", False)
 
     @property
     def text(self) -> str:
@@ -46,23 +67,36 @@ class Editor:
     def replace(self, text: str) -> None:
         self.text, self.typed = text, False
 
-    def put_back(self, *texts: str) -> None:
+    def put_back(self, *texts: str, pasted: bool = False) -> None:
         """In front of what has been typed since."""
-        self.replace("\n\n".join(text for text in (*texts, self.text) if text))
+        if any(texts):
+            self.replace("\n\n".join(text for text in (*texts, self.text) if text))
+            self.pasted = pasted
+            self._has_pasted |= pasted
+
+    def attach(self, image: ImageContent) -> None:
+        """It is sent with a draft that holds its marker, also one that comes back from the history."""
+        self._image_count += 1
+        marker = f"[image #{self._image_count}]"
+        self._images = dict([*self._images.items(), (marker, image)][-_MAX_IMAGES:])
+        self.field.insert(marker)
 
     def remember(self, text: str) -> None:
         if text and text not in self._history[-1:]:
             self._history = [*self._history[1 - MAX_HISTORY :], text]
         self._position = len(self._history)
 
-    def take(self) -> str:
-        text, self.text = self.text.strip(), ""
+    def take(self) -> Draft:
+        """A space in front keeps a draft from being a command."""
+        text = self.text.strip() if self.text[:1].strip() else as_message(self.text.strip())
+        images = tuple(image for marker, image in self._images.items() if marker in text)
+        draft = Draft(text, "pasted" if self.pasted else "typed" if self.typed else "foreign", images)
+        self.remember(text if draft.origin == "typed" else as_message(text))
+        self.text = ""
         self._pastes.clear()
         self.field.buffer.reset()
-        if self.typed or not text.startswith("!"):
-            self.remember(text)
-        self.typed = True
-        return text
+        self.typed, self.pasted, self._has_pasted = True, False, False
+        return draft
 
     def close_menu(self) -> None:
         self._search.cancel()
@@ -97,14 +131,24 @@ class Editor:
         elif key.name in ("up", "down"):
             step = -1 if key.name == "up" else 1
             if not self.field.move_row(step):
-                self._recall(step)
+                self.recall(step)
         else:
-            before = self.field.text
+            before, cursor = self.field.text, self.field.buffer.cursor_position
             self._edit(key)
+            if self.field.text != before:
+                self._note_origin(key, key.name == "ctrl+-" or not (cursor and self.field.buffer.cursor_position))
             if self.field.text != before and key.name != "paste":
                 self._suggest()
             else:
                 self.close_menu()
+
+    def _note_origin(self, key: Key, start_changed: bool) -> None:
+        # Without brackets, one pasted line looks like a script's keys. Only a shell command is worth the doubt.
+        sudden = key.name == "text" and len(key.data) > _TYPED_AT_ONCE and not key.data.startswith("/")
+        pasted = sudden or key.name in ("paste", "ctrl+y")
+        self._has_pasted |= pasted
+        if start_changed:
+            self.pasted = pasted if key.name == "text" else self._has_pasted
 
     def _edit(self, key: Key) -> None:
         buffer = self.field.buffer
@@ -113,7 +157,7 @@ class Editor:
             self.field.insert(
                 self._fold(text) if text.count("\n") >= FOLD_LINES or len(text) > FOLD_CHARACTERS else text
             )
-        elif key.name == "backspace" and (folded := re.search(_FOLDED + r"\Z", self._before_cursor[-60:])):
+        elif key.name == "backspace" and (folded := re.search(rf"({_FOLDED}|{_IMAGE})\Z", self._before_cursor[-60:])):
             buffer.save_to_undo_stack()
             buffer.delete_before_cursor(len(folded[0]))
         else:
@@ -126,12 +170,12 @@ class Editor:
         self._pastes[marker] = text
         return marker
 
-    def _recall(self, step: int) -> None:
+    def recall(self, step: int) -> None:
         if 0 <= self._position + step <= len(self._history):
             if self._position == len(self._history):
-                self._draft = self.field.text
+                self._draft = self.field.text, self.pasted
             self._position += step
-            self.text = [*self._history, self._draft][self._position]
+            self.text, self.pasted = [*((text, False) for text in self._history), self._draft][self._position]
             if step < 0:  # So that the next Up goes on through the history.
                 self.field.buffer.cursor_position = 0 if "\n" in self.field.text else len(self.field.text)
 

@@ -1,46 +1,57 @@
 """A place to type: prompt_toolkit's buffer, with Pi's editing keys."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import groupby
 
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
+from wcwidth import grapheme_boundary_before, iter_graphemes, iter_graphemes_reverse
 
 from pi_core.frontends.tui.keys import Key
 from pi_core.frontends.tui.lines import cells
 from pi_core.text import plain
 
-NEW_LINE = ("shift+enter", "ctrl+j")
+
+def _ahead(document: Document) -> Iterable[str]:
+    """The characters as a reader counts them: an emoji, or a letter with its accents, is one."""
+    return iter_graphemes(document.text_after_cursor)
 
 
-def _word_back(document: Document) -> int:
-    return document.find_previous_word_beginning() or -document.cursor_position
+def _behind(document: Document) -> Iterable[str]:
+    return iter_graphemes_reverse(document.text_before_cursor)
 
 
-def _word_on(document: Document) -> int:
-    return document.find_next_word_ending(include_current_position=True) or len(document.text_after_cursor)
+def _character(characters: Iterable[str]) -> int:
+    return len(next(iter(characters), ""))
 
 
-# Each gives a distance from the cursor.
+def _word(characters: Iterable[str]) -> int:
+    """The length of any spaces and then one run of letters, or one of other signs."""
+    length = 0
+    for kind, run in groupby(characters, lambda c: "space" if c.isspace() else c[0].isalnum() or c == "_"):
+        length += sum(map(len, run))
+        if kind != "space":
+            break
+    return length
+
+
+# Each gives a distance from the cursor. Keys have the names that `Keymap` gives them.
 _Reach = Callable[[Document], int]
 _MOVES: dict[str, _Reach] = {
-    **dict.fromkeys(("left", "ctrl+b"), lambda _: -1),
-    **dict.fromkeys(("right", "ctrl+f"), lambda _: 1),
-    **dict.fromkeys(("alt+left", "ctrl+left", "alt+b"), _word_back),
-    **dict.fromkeys(("alt+right", "ctrl+right", "alt+f"), _word_on),
-    **dict.fromkeys(("home", "ctrl+a"), Document.get_start_of_line_position),
-    **dict.fromkeys(("end", "ctrl+e"), Document.get_end_of_line_position),
+    "left": lambda document: -_character(_behind(document)),
+    "right": lambda document: _character(_ahead(document)),
+    "alt+left": lambda document: -_word(_behind(document)),
+    "alt+right": lambda document: _word(_ahead(document)),
+    "home": Document.get_start_of_line_position,
+    "end": Document.get_end_of_line_position,
 }
-_DELETES: dict[str, _Reach] = {
-    **dict.fromkeys(("backspace", "shift+backspace"), lambda _: -1),
-    **dict.fromkeys(("delete", "shift+delete", "ctrl+d"), lambda _: 1),
-}
+_DELETES: dict[str, _Reach] = {"backspace": _MOVES["left"], "delete": _MOVES["right"]}
 _CUTS: dict[str, _Reach] = {
-    **dict.fromkeys(("ctrl+w", "alt+backspace"), _word_back),
-    **dict.fromkeys(("alt+d", "alt+delete"), _word_on),
+    "ctrl+w": _MOVES["alt+left"],
+    "alt+d": _MOVES["alt+right"],
     "ctrl+u": lambda document: document.get_start_of_line_position() or -1,
     "ctrl+k": lambda document: document.get_end_of_line_position() or 1,
 }
-EDITING_KEYS = frozenset((*_MOVES, *_DELETES, *_CUTS, *NEW_LINE, "up", "down", "ctrl+y", "ctrl+-"))
 
 
 def typed_text(text: str) -> str:
@@ -49,9 +60,10 @@ def typed_text(text: str) -> str:
 
 
 class Field:
-    def __init__(self, text: str = "", *, multiline: bool = True) -> None:
+    def __init__(self, text: str = "", *, multiline: bool = True, secret: bool = False) -> None:
         self.buffer = Buffer(document=Document(typed_text(text)))
         self._multiline = multiline
+        self._mask = Buffer() if secret else None
         self._width = 80
         self._cut = ""
 
@@ -63,6 +75,14 @@ class Field:
     def text(self, text: str) -> None:
         self.buffer.save_to_undo_stack()
         self.buffer.document = Document(typed_text(text))
+
+    @property
+    def shown(self) -> Buffer:
+        """What is drawn: dots for a secret."""
+        if self._mask is None:
+            return self.buffer
+        self._mask.document = Document("•" * len(self.text), self.buffer.cursor_position)
+        return self._mask
 
     def rows(self, width: int, limit: int) -> int:
         """How many rows it takes beside its gutter."""
@@ -80,7 +100,7 @@ class Field:
         buffer, name = self.buffer, key.name
         if name in ("text", "paste"):
             self.insert(key.data)
-        elif name in NEW_LINE:
+        elif name == "ctrl+j":
             self.insert("\n")
         elif name in _MOVES:
             buffer.cursor_position += _MOVES[name](buffer.document)
@@ -107,6 +127,8 @@ class Field:
             buffer.cursor_up()
         else:
             buffer.cursor_down()
+        if buffer.cursor_position < len(buffer.text):
+            buffer.cursor_position = grapheme_boundary_before(buffer.text, buffer.cursor_position + 1)
         return True
 
     def _delete(self, distance: int) -> str:

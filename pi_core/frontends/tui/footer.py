@@ -2,10 +2,12 @@
 
 import os
 from collections import Counter
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from pi_core.agent.stats import context_usage, dollars, entry_usages, sum_usage
-from pi_core.frontends.tui.lines import DIM, ERROR, MUTED, WARNING, Line, clip, spread, width_of
+from pi_core.frontends.tui.branch import git_branch
+from pi_core.frontends.tui.lines import ACCENT, DIM, ERROR, MUTED, WARNING, Line, clip, spread, width_of
 from pi_core.messages import Usage
 from pi_core.sessions.entries import Entry
 
@@ -26,8 +28,9 @@ def short_path(path: object) -> str:
 
 
 class Footer:
-    def __init__(self, agent: "Agent", tool_access: str) -> None:
-        self._agent, self._tool_access = agent, tool_access
+    def __init__(self, agent: "Agent", tool_access: str, notes: Mapping[str, str]) -> None:
+        """`notes` are the host's own short texts."""
+        self._agent, self._tool_access, self._notes = agent, tool_access, notes
         # The total so far, so that a frame looks only at new entries.
         self._entries: list[Entry] = []
         self._counted = 0
@@ -35,8 +38,11 @@ class Footer:
 
     def rows(self, width: int) -> list[Line]:
         session = self._agent.session
-        safety = [(MUTED, f"tools: {self._tool_access}"), *self._health()]
-        place = short_path(self._agent.cwd) + (f" · {session.name}" if session.name else "")
+        safety = [(MUTED, f"tools: {self._tool_access}"), *((ACCENT, f" · {x}") for x in self._notes.values())]
+        safety += self._health()
+        branch = git_branch(self._agent.cwd)
+        place = short_path(self._agent.cwd) + (f" ({branch})" if branch else "")
+        place += f" · {session.name}" if session.name else ""
         room = width - width_of(safety) - 2
         if room >= 10:
             top = spread([(DIM, place if len(place) <= room else "…" + place[1 - room :])], safety, width)

@@ -29,7 +29,7 @@ def loaded(agent: "Agent") -> list[Block]:
         "Prompts": [f"/{name}" for name in resources.templates],
     }
     summary = "\n".join(f"{kind}: {', '.join(names)}" for kind, names in found.items() if names)
-    shown = [blocks.notice(None, summary)] if summary else []
+    shown = [blocks.notice(None, summary)] if summary and not agent.settings.quiet_startup else []
     return shown if agent.model else [*shown, blocks.notice(None, agent.models.why_none, "warning")]
 
 

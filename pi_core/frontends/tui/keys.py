@@ -18,6 +18,8 @@ PASTE_START, PASTE_END = "\x1b[200~", "\x1b[201~"
 _TOKEN = re.compile(r"[^\x00-\x1f\x7f-\x9f]+|\x1b(?:\[[0-?]*[ -/]*[@-~]|O[@-~]|[^\x1b])?|.", re.DOTALL)
 _UNFINISHED = re.compile(r"\x1b(?:\[[0-?]{0,32}|O)?\Z")
 _EXTENDED = re.compile(r"\x1b\[(?:27;(\d{1,3});(\d{1,6})~|(\d{1,6})(?:;(\d{1,3}))?u)")
+# A line end with more text after it. Nobody types that between two reads.
+_SEVERAL_LINES = re.compile(r"[^\x00-\x1f]\t*[\r\n]+\t*[^\x00-\x1f]|\A[\r\n]+[^\x00-\x1f]{4}")
 _NAMES = {"\r": "enter", "\t": "tab", "\x1b": "escape", "\x7f": "backspace", "\x08": "backspace", " ": "space"}
 _NAMES |= {"\x00": "ctrl+space", "\x1f": "ctrl+-", "\x1b[Z": "shift+tab"}
 _ALIASES = {"c": "ctrl", "s": "shift", "escape": "alt"}
@@ -38,13 +40,24 @@ def canonical(name: str) -> str:
     return "+".join([*(modifier for modifier in _MODIFIERS if modifier in modifiers), base])
 
 
+def is_key_name(name: str) -> bool:
+    special = "escape|esc|enter|return|tab|space|backspace|delete|insert|clear|home|end|(page)?(up|down)|left|right"
+    return bool(re.fullmatch(rf"(?i)(({'|'.join(_MODIFIERS)})\+)*({special}|f[0-9]{{1,2}}|[!-~])", name))
+
+
 class KeyDecoder:
+    """Where the terminal does not bracket a paste, several lines that come at once are one, up to the next pause."""
+
     def __init__(self) -> None:
         self._rest = ""
         self._pasted: list[str] | None = None
+        self._burst: list[str] = []
 
     def feed(self, data: str) -> list[Key]:
         data, self._rest = self._rest + data, ""
+        if self._burst or (self._pasted is None and PASTE_START not in data and _SEVERAL_LINES.search(_restore(data))):
+            self._burst.append(data)
+            return []
         keys, position = [], 0
         while position < len(data):
             if self._pasted is not None:
@@ -54,7 +67,7 @@ class KeyDecoder:
                     self._pasted.append(data[position:kept])
                     self._rest = data[kept:]
                     break
-                keys.append(Key("paste", "".join([*self._pasted, data[position:end]])))
+                keys.append(Key("paste", _restore("".join([*self._pasted, data[position:end]]))))
                 self._pasted, position = None, end + len(PASTE_END)
             elif _UNFINISHED.match(data, position):
                 self._rest = data[position:]
@@ -69,6 +82,9 @@ class KeyDecoder:
 
     def flush(self) -> list[Key]:
         """Nothing more has come. Half of a longer sequence goes on waiting, as on a slow connection."""
+        if self._burst:
+            burst, self._burst = self._burst, []
+            return [Key("paste", _restore("".join(burst)))]
         if self._pasted is not None or not 0 < len(self._rest) <= 2:
             return []
         rest, self._rest = self._rest, ""
@@ -87,16 +103,34 @@ class KeyInput(Vt100Input):
         return []
 
     def flush_keys(self) -> list[KeyPress]:
-        # After a long frame the rest of a sequence may be waiting, unread.
-        self._press(self._decoder.feed(self.stdin_reader.read(1 << 16)) or self._decoder.flush())
+        # After a long frame the rest of a sequence or a paste may be waiting, unread.
+        while data := self.stdin_reader.read(1 << 16):
+            self._press(self._decoder.feed(data))
+        self._press(self._decoder.flush())
         return []
+
+
+def _restore(pasted: str) -> str:
+    """tmux can report the line ends and tabs of a paste as Ctrl+J, Ctrl+M and Ctrl+I."""
+
+    def character(match: re.Match[str]) -> str:
+        code, bits = _extended(match)
+        letter = code.lower() if bits == _MODIFIERS["ctrl"] else ""
+        return {"j": "\n", "m": "\r", "i": "\t"}.get(letter, code if bits == 0 else match[0])
+
+    return _EXTENDED.sub(character, pasted)
+
+
+def _extended(match: re.Match[str]) -> tuple[str, int]:
+    """The character and the modifiers' bits."""
+    return chr(int(match[2] or match[3])), int(match[1] or match[4] or 1) - 1
 
 
 def _key(data: str) -> Key:
     if data[0] >= " " and not "\x7f" <= data[0] <= "\x9f":
         return Key("text", data)
     if match := _EXTENDED.match(data):
-        character, bits = chr(int(match[2] or match[3])), int(match[1] or match[4] or 1) - 1
+        character, bits = _extended(match)
         if bits <= 1 and character.isprintable():
             return Key("text", character)
         modifiers = [modifier for modifier, bit in _MODIFIERS.items() if bits & bit]

@@ -4,7 +4,6 @@ Text becomes a row only through `wrap` or `clip`, which take out every control c
 beside the text, so nothing that others wrote is ever parsed as markup.
 """
 
-import re
 from collections.abc import Iterable
 
 from prompt_toolkit.utils import get_cwidth
@@ -98,13 +97,6 @@ def spread(left: Line, right: Line, width: int) -> list[Line]:
 def rule(width: int, style: str, label: Line | None = None, bar: str = "─", corner: str = "") -> Line:
     start = clip([(style, (corner or bar) + bar + " "), *label, (style, " ")], width) if label else [(style, corner)]
     return [*start, (style, bar * (width - width_of(start)))]
-
-
-def visible(text: str) -> str:
-    """For text that someone must judge: what `plain` would drop, and what has no look, is spelled out."""
-    if text.isprintable():
-        return text
-    return re.sub(r"[^\n\t -~]", lambda match: match[0] if match[0].isprintable() else ascii(match[0])[1:-1], text)
 
 
 def _clean(line: Line) -> Line:

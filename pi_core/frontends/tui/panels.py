@@ -93,9 +93,10 @@ class Panel:
 
 
 class Panels:
-    def __init__(self, changed: Callable[[], None], draft: Callable[[Key], None]) -> None:
-        """`draft` gets the typing that a panel has interrupted."""
-        self._changed, self._draft = changed, draft
+    def __init__(self, changed: Callable[[], None], draft: Callable[[Key], None], ring: Callable[[], None]) -> None:
+        """`draft` gets the typing that a panel has interrupted. `ring` calls the person to a question of the host's."""
+        self._changed, self._draft, self._ring = changed, draft, ring
+        self._drawn: Panel | None = None
         self._queue: list[Panel] = []
         self._typed_at = -math.inf
         self._ended = False
@@ -122,6 +123,8 @@ class Panels:
                 await panel.closed.wait()
         finally:
             self._queue.remove(panel)
+            if self._drawn is panel:
+                self._drawn = None
             self._changed()
         if panel.answer is _DISABLE:
             raise DisableRequested
@@ -134,6 +137,9 @@ class Panels:
             panel.close()
 
     def draw(self, panel: Panel, width: int, height: int) -> Frame:
+        if panel is not self._drawn and panel.unasked and not panel.source:
+            self._ring()
+        self._drawn = panel
         if width < MIN_WIDTH or height < MIN_HEIGHT:
             panel.armed_at = math.inf
             return Frame(wrap_text("Enlarge the window, or press Escape.", width, WARNING)[:height])

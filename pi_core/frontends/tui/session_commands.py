@@ -2,7 +2,6 @@
 
 import time
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
 
 import anyio.to_thread
 
@@ -12,14 +11,12 @@ from pi_core.frontends.tui import blocks
 from pi_core.frontends.tui.dialogs import Picker, TextEntry
 from pi_core.frontends.tui.menu import Choice
 from pi_core.frontends.tui.tree_menu import tree_choices
+from pi_core.frontends.tui.view import View
 from pi_core.messages import last_answer, text_of
 from pi_core.sessions.entries import Entry
 from pi_core.sessions.store import list_sessions, sessions_folder
 from pi_core.text import one_line, plain
 from pi_core.ui import Dialog
-
-if TYPE_CHECKING:
-    from pi_core.frontends.tui.app import Terminal
 
 # tmux drops a control sequence of over 1 MB.
 MAX_COPIED_BYTES = 750_000
@@ -30,34 +27,34 @@ _SUMMARIES = [
 ]
 
 
-async def new(terminal: "Terminal", _: str) -> None:
-    with _changing(terminal, "Starting a session"):
-        _report(terminal, await terminal.agent.lifecycle.new_session())
+async def new(view: View, _: str) -> None:
+    with _changing(view, "Starting a session"):
+        _report(view, await view.agent.lifecycle.new_session())
 
 
-async def export(terminal: "Terminal", path: str) -> None:
+async def export(view: View, path: str) -> None:
     from pi_core.sessions.export import export_html
 
-    terminal.notify(None, f"Saved as {export_html(terminal.agent.session, path, terminal.agent.cwd)}")
+    view.notify(None, f"Saved as {export_html(view.agent.session, path, view.agent.cwd)}")
 
 
-async def copy(terminal: "Terminal", _: str) -> None:
+async def copy(view: View, _: str) -> None:
     # Without control characters, which could act on the terminal that it is pasted into.
-    text = plain(last_answer(terminal.agent.session.messages))
+    text = plain(last_answer(view.agent.session.messages))
     if not text:
         raise UserError("There is no answer to copy yet. Send a message first.")
     data = text.encode(errors="replace")
     if len(data) > MAX_COPIED_BYTES:
         raise UserError(f"The answer is over {MAX_COPIED_BYTES:,} bytes, too long for a terminal to copy. Use /export.")
-    terminal.display.copy(data)
-    terminal.notify(None, "Sent the last answer to the terminal's clipboard. In tmux this needs `set-clipboard on`.")
+    view.display.copy(data)
+    view.notify(None, "Sent the last answer to the terminal's clipboard. In tmux this needs `set-clipboard on`.")
 
 
-async def resume(terminal: "Terminal", _: str) -> None:
-    agent = terminal.agent
+async def resume(view: View, _: str) -> None:
+    agent = view.agent
     folder = agent.conversation.sessions_dir or sessions_folder(agent.agent_dir, agent.cwd)
     sessions = []
-    with terminal.busy("Reading sessions"), agent.operation() as signal, signal.scope():
+    with view.busy("Reading sessions"), agent.operation() as signal, signal.scope():
         sessions = await anyio.to_thread.run_sync(list_sessions, folder, agent.cwd, abandon_on_cancel=True)
     if signal.aborted:
         return
@@ -67,60 +64,60 @@ async def resume(terminal: "Terminal", _: str) -> None:
         if one.path != agent.session.path
     ]
     if not choices:
-        terminal.notify(None, "This project has no other saved session.")
-    elif path := await terminal.panels.show(Picker("Resume a session", choices)):
-        with _changing(terminal, "Resuming"):
-            _report(terminal, await agent.lifecycle.switch_session(path))
+        view.notify(None, "This project has no other saved session.")
+    elif path := await view.panels.show(Picker("Resume a session", choices)):
+        with _changing(view, "Resuming"):
+            _report(view, await agent.lifecycle.switch_session(path))
 
 
-async def fork(terminal: "Terminal", _: str) -> None:
+async def fork(view: View, _: str) -> None:
     choices = [
         Choice(entry.id, one_line(text_of(entry.message.content)))
-        for entry in terminal.agent.session.branch()
+        for entry in view.agent.session.branch()
         if entry.type == "message" and entry.message.role == "user"
     ]
     if not choices:
         raise UserError("There is nothing to fork from yet. Send a message first.")
-    if entry_id := await terminal.panels.show(Picker("Fork from before this message", choices, len(choices) - 1)):
-        with _changing(terminal, "Forking"):
-            _offer(terminal, await terminal.agent.lifecycle.fork(entry_id, "before"))
+    if entry_id := await view.panels.show(Picker("Fork from before this message", choices, len(choices) - 1)):
+        with _changing(view, "Forking"):
+            _offer(view, await view.agent.lifecycle.fork(entry_id, "before"))
 
 
-async def clone(terminal: "Terminal", _: str) -> None:
-    with _changing(terminal, "Cloning"):
-        _report(terminal, await terminal.agent.lifecycle.clone())
+async def clone(view: View, _: str) -> None:
+    with _changing(view, "Cloning"):
+        _report(view, await view.agent.lifecycle.clone())
 
 
-async def tree(terminal: "Terminal", _: str) -> None:
-    choices, current = tree_choices(terminal.agent.session)
+async def tree(view: View, _: str) -> None:
+    choices, current = tree_choices(view.agent.session)
     if not choices:
         raise UserError("This session has no messages yet.")
-    target = await terminal.panels.show(Picker("Go on from here (• is the branch in use)", choices, current))
+    target = await view.panels.show(Picker("Go on from here (• is the branch in use)", choices, current))
     if not target:
         return
-    if target == choices[current].value and not _is_prompt(terminal.agent.session.require(target)):
-        terminal.notify(None, "The session is already there.")
+    if target == choices[current].value and not _is_prompt(view.agent.session.require(target)):
+        view.notify(None, "The session is already there.")
         return
-    summary = await terminal.panels.show(Picker("Summarise the branch that you are leaving?", _SUMMARIES))
+    summary = await view.panels.show(Picker("Summarise the branch that you are leaving?", _SUMMARIES))
     instructions = None
     if summary == "guided":
         entry = TextEntry(None, Dialog("editor", "What should the summary keep?"))
         entry.unasked = False
-        instructions = await terminal.panels.show(entry)
+        instructions = await view.panels.show(entry)
     if summary and (summary != "guided" or instructions is not None):
-        with _changing(terminal, "Moving" if summary == "none" else "Summarising"):
-            _offer(terminal, await terminal.agent.lifecycle.navigate_tree(target, summary != "none", instructions))
+        with _changing(view, "Moving" if summary == "none" else "Summarising"):
+            _offer(view, await view.agent.lifecycle.navigate_tree(target, summary != "none", instructions))
 
 
-async def name(terminal: "Terminal", typed: str) -> None:
+async def name(view: View, typed: str) -> None:
     if typed:
-        terminal.agent.set_session_name(one_line(typed))
-    current = terminal.agent.session.name
-    terminal.notify(None, f"Session name: {current}" if current else "This session has no name. Give one: /name NAME")
+        view.agent.set_session_name(one_line(typed))
+    current = view.agent.session.name
+    view.notify(None, f"Session name: {current}" if current else "This session has no name. Give one: /name NAME")
 
 
-async def describe(terminal: "Terminal", _: str) -> None:
-    session, stats = terminal.agent.session, session_stats(terminal.agent.conversation)
+async def describe(view: View, _: str) -> None:
+    session, stats = view.agent.session, session_stats(view.agent.conversation)
     messages = "{userMessages} yours, {assistantMessages} replies, {toolCalls} tool calls"
     tokens = "{input:,} in, {output:,} out, {cacheRead:,} read from cache, {cacheWrite:,} written to it"
     rows = [
@@ -131,28 +128,28 @@ async def describe(terminal: "Terminal", _: str) -> None:
         ("Tokens", tokens.format_map(stats["tokens"])),
         ("Cost", dollars(stats["cost"], "costUnknown" in stats, 4)),
     ]
-    terminal.transcript.add(blocks.table("Session", rows))
+    view.transcript.add(blocks.table("Session", rows))
 
 
-def _changing(terminal: "Terminal", task: str) -> AbstractContextManager[None]:
+def _changing(view: View, task: str) -> AbstractContextManager[None]:
     """Queued messages do not outlive a session change, so they go back to the editor."""
-    terminal.take_back_queued()
-    return terminal.busy(task)
+    view.take_back_queued()
+    return view.busy(task)
 
 
 def _is_prompt(entry: Entry) -> bool:
     return entry.type == "message" and entry.message.role == "user"
 
 
-def _report(terminal: "Terminal", done: bool) -> None:
+def _report(view: View, done: bool) -> None:
     if not done:
-        terminal.notify(None, "Cancelled. The session stays as it was.")
+        view.notify(None, "Cancelled. The session stays as it was.")
 
 
-def _offer(terminal: "Terminal", text: str | None) -> None:
-    _report(terminal, text is not None)
+def _offer(view: View, text: str | None) -> None:
+    _report(view, text is not None)
     if text:
-        terminal.editor.put_back(text)
+        view.editor.put_back(text)
 
 
 def _age(modified: float) -> str:

@@ -1,16 +1,17 @@
 """How tool calls and `!` commands look, while they run and afterwards."""
 
+import time
 from typing import Any
 
 import msgspec
 
 from pi_core.frontends.tui.blocks import box, excerpt, more, row_limit, text_with_images
-from pi_core.frontends.tui.lines import ACCENT, DIM, ERROR, MUTED, WARNING, Line, clip, indent, visible, wrap
+from pi_core.frontends.tui.lines import ACCENT, DIM, ERROR, MUTED, WARNING, Line, clip, indent, wrap
 from pi_core.frontends.tui.renderers import Rendering
 from pi_core.frontends.tui.transcript import Block, Look
 from pi_core.jsontext import portable
 from pi_core.messages import BashExecutionMessage, ToolCall, ToolResultMessage
-from pi_core.text import plain
+from pi_core.text import plain, visible
 from pi_core.tool import ToolResult
 
 _OUTPUT = "class:toolOutput"
@@ -28,6 +29,8 @@ class ToolBlock(Block):
         self.result: ToolResult | ToolResultMessage | None = None
         self.result_look: Rendering | None = None
         self.finished = False
+        # When it began to run, unless it comes from a stored session.
+        self.started: float | None = None
 
     def ready(self, look: Look) -> bool:
         return all([rendering.ready(look) for rendering in (self.call_look, self.result_look) if rendering])  # noqa: C419
@@ -45,6 +48,9 @@ class ToolBlock(Block):
         elif result and self.result_look:
             labelled = call and self.call_look and self.call_look.label == self.result_look.label
             rows += result if labelled else [clip(self.result_look.label, width), *result]
+        if self.call.name == "bash":
+            took = self.result.duration_ms if isinstance(self.result, ToolResultMessage) else None
+            rows += _timing(None if self.finished else self.started, None if took is None else took / 1000, width)
         return box(indent(rows, mark, ("", "  ")), look, _BACKGROUNDS[mark])
 
     def _outcome(self, look: Look, width: int) -> list[Line]:
@@ -69,8 +75,9 @@ class CommandBlock(Block):
 
     starts_exchange = True
 
-    def __init__(self, message: BashExecutionMessage, *, finished: bool = True) -> None:
-        self._message, self._finished = message, finished
+    def __init__(self, message: BashExecutionMessage, *, finished: bool = True, took: float | None = None) -> None:
+        self._message, self._finished, self._took = message, finished, took
+        self.command, self.started = message.command, time.monotonic()
 
     def add_output(self, text: str) -> None:
         self._message.output = (self._message.output + text)[-_LIVE_CHARACTERS:]
@@ -85,8 +92,18 @@ class CommandBlock(Block):
             rows += wrap([(WARNING, "Stopped." if message.cancelled else f"Exit status {message.exit_code}")], width)
         if message.full_output_path:
             rows += wrap([(DIM, f"All of the output: {message.full_output_path}")], width)
+        rows += _timing(None if self._finished else self.started, self._took, width)
         mark = _RUNNING if not self._finished else _FAILED if failed else _DONE
         return box(indent(rows, mark, ("", "  ")), look, "toolPendingBg")
+
+
+def _timing(running_since: float | None, took: float | None, width: int) -> list[Line]:
+    seconds = took if running_since is None else time.monotonic() - running_since
+    if seconds is None:
+        return []
+    minutes, rest = divmod(round(seconds), 60)
+    amount = f"{minutes} min {rest} s" if minutes else f"{seconds:.1f} s"
+    return [clip([(DIM, f"{'Took' if running_since is None else 'Running for'} {amount}")], width)]
 
 
 def _title(call: ToolCall, look: Look, width: int) -> list[Line]:

@@ -3,29 +3,32 @@
 import math
 import os
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import anyio
 from msgspec.structs import replace
 
+from pi_core.agent.agent import Agent
+from pi_core.errors import UserError
 from pi_core.frontends.base import Frontend
 from pi_core.frontends.tui import blocks
 from pi_core.frontends.tui.controls import TICK_SECONDS, activity_label, editor_frame
 from pi_core.frontends.tui.conversation import Conversation
 from pi_core.frontends.tui.decorations import Decorations
 from pi_core.frontends.tui.dialogs import ScreenView, panel_for
+from pi_core.frontends.tui.diffs import diff_blocks
 from pi_core.frontends.tui.display import Display, Frame
 from pi_core.frontends.tui.editor import Editor
 from pi_core.frontends.tui.footer import Footer
+from pi_core.frontends.tui.keymap import Keymap, load_keymap
 from pi_core.frontends.tui.keys import Key
 from pi_core.frontends.tui.panels import Panels
 from pi_core.frontends.tui.style import theme_style
 from pi_core.frontends.tui.transcript import Transcript
 from pi_core.resources.themes import choose_theme
-from pi_core.ui import Dialog, ExtensionFailure, Level, Placement, Screen
-
-if TYPE_CHECKING:
-    from pi_core.agent.agent import Agent
+from pi_core.text import one_line
+from pi_core.ui import Dialog, ExtensionFailure, Level, Placement, Screen, TextKind
 
 # What a frame, the footer and the margins take from the lines that an extension draws.
 _RESERVED_COLUMNS, _RESERVED_ROWS = 7, 9
@@ -36,33 +39,76 @@ class View(Frontend):
     mode = "tui"
     has_ui = True
     # Set by `attach`.
-    agent: "Agent"
+    agent: Agent
     editor: Editor
     conversation: Conversation
 
-    def __init__(self) -> None:
-        self.display = Display(self._compose, self.press)
+    def __init__(self, press: Callable[[Key], None]) -> None:
+        self.display = Display(self._compose, press)
+        self.keymap = Keymap()
         self.transcript = Transcript(self.display.refresh)
         self.decorations = Decorations()
-        self.panels = Panels(self.display.refresh, lambda key: self.editor.press(key))
+        self.panels = Panels(self.display.refresh, lambda key: self.editor.press(key), self.display.ring)
         # What the host itself is busy with, such as "Reloading".
         self.tasks: list[str] = []
         # A short note in the editor's rule, until the next key.
         self.flash = ""
         self.draft_set_at = -math.inf
+        self.ending = anyio.Event()
+        self.status = 0
+        self.failure: Exception | None = None
+        self._footer_notes: dict[str, str] = {}
         self._colors: dict[str, str] = {}
         self._moving = anyio.Event()
         self._screen_size = self.display.size
         self._measure()
 
-    def attach(self, agent: "Agent", editor: Editor, tool_access: str) -> None:
+    def attach(self, agent: Agent, editor: Editor, tool_access: str) -> None:
         self.agent, self.editor = agent, editor
         self.conversation = Conversation(agent, self.transcript.add, self.display.refresh)
-        self._footer = Footer(agent, tool_access)
+        self._footer = Footer(agent, tool_access, self._footer_notes)
         self.transcript.look = replace(self.transcript.look, hide_thinking=agent.settings.hide_thinking_block)
 
-    def press(self, key: Key) -> None:
-        raise NotImplementedError
+    def read_keymap(self) -> None:
+        """A file that cannot be used leaves the keys as they were."""
+        try:
+            self.keymap = load_keymap(self.agent.agent_dir)
+        except UserError as error:
+            self.notify(None, str(error), "warning")
+
+    def end(self, status: int = 0, failure: Exception | None = None) -> None:
+        if not self.ending.is_set():
+            self.status = status
+            self.ending.set()
+        self.failure = self.failure or failure
+
+    def quit(self) -> None:
+        async def when_idle() -> None:
+            await self.agent.wait_for_idle()
+            self.end()
+
+        self.agent.spawn(when_idle)
+
+    def interrupt(self) -> None:
+        """Queued messages go back to the editor."""
+        self.take_back_queued()
+        self.agent.abort()
+        self.display.refresh()
+
+    def take_back_queued(self) -> None:
+        queued = self.agent.queues.clear()
+        if texts := [*queued.steering, *queued.follow_up]:
+            self.editor.put_back(*texts)
+
+    @contextmanager
+    def busy(self, task: str) -> Iterator[None]:
+        self.tasks.append(task)
+        self.display.refresh()
+        try:
+            yield
+        finally:
+            self.tasks.remove(task)
+            self.display.refresh()
 
     # The `Ui`.
 
@@ -71,6 +117,19 @@ class View(Frontend):
             super().notify(source, message, level)
         else:
             self.transcript.add(blocks.notice(source, message, level))
+
+    def show(self, text: str, kind: TextKind = "text") -> None:
+        if self.display.closed:
+            super().show(text, kind)
+        else:
+            self.transcript.add(*(diff_blocks(text) if kind == "diff" else [blocks.output(text)]))
+
+    def set_footer(self, key: str, text: str | None) -> None:
+        if text:
+            self._footer_notes[key] = one_line(text, 40)
+        else:
+            self._footer_notes.pop(key, None)
+        self.display.refresh()
 
     def report(self, failure: ExtensionFailure) -> None:
         """Past the first line the words may be the extension's, so they go under its name."""
@@ -192,7 +251,8 @@ class View(Frontend):
 
     def _controls(self, width: int, height: int) -> Frame:
         """All that is below the conversation, in at most `height` rows."""
-        activity, panel = activity_label(self), self.panels.current
+        activity = activity_label(self.agent, self.conversation, self.decorations, self.tasks)
+        panel = self.panels.current
         settling = any(extension.state in ("starting", "restarting") for extension in self.agent.extensions.active)
         if self.panels.animated if panel else activity or settling:
             self._moving.set()
@@ -202,6 +262,8 @@ class View(Frontend):
             frame = self.panels.draw(panel, width, height - len(footer))
         else:
             footer += self.decorations.status_rows(width) if height >= 10 else []
-            frame = editor_frame(self, width, height - len(footer), activity)
+            frame = editor_frame(
+                self.agent, self.editor, self.decorations, activity, self.flash, width, height - len(footer)
+            )
         frame.below += footer
         return frame

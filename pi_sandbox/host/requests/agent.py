@@ -56,7 +56,7 @@ async def call_tool(extension: "Extension", request: r.CallTool) -> ToolResult:
 
 
 def get_commands(extension: "Extension", request: r.GetCommands) -> object:
-    from pi_core.resources.commands import list_commands
+    from pi_core.agent.command_list import list_commands
 
     return list_commands(extension.services.agent)
 
