@@ -15,6 +15,7 @@ class Signal:
         self.aborted = False
         self._grace_ends = 0.0
         self._scopes: set[anyio.CancelScope] = set()
+        self._followers: list[Signal] = []
 
     def abort(self) -> None:
         if not self.aborted:
@@ -22,6 +23,19 @@ class Signal:
             self._grace_ends = time.monotonic() + GRACE_SECONDS
             for scope in self._scopes:
                 scope.cancel()
+            for follower in self._followers:
+                follower.abort()
+
+    @contextmanager
+    def following(self, other: "Signal") -> Iterator[None]:
+        """During the block, an abort of `other` is one of this signal too."""
+        if other.aborted:
+            self.abort()
+        other._followers.append(self)
+        try:
+            yield
+        finally:
+            other._followers.remove(self)
 
     @contextmanager
     def scope(self) -> Iterator[anyio.CancelScope]:

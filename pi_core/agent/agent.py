@@ -9,25 +9,21 @@ from typing import Final
 
 from anyio.abc import TaskGroup
 
+from pi_core.abort import Signal
 from pi_core.agent.bus import EventBus
 from pi_core.agent.choices import Choices
-from pi_core.agent.compaction import Compactor
 from pi_core.agent.conversation import Conversation
 from pi_core.agent.lifecycle import Lifecycle
 from pi_core.agent.project import Project
 from pi_core.agent.prompts import Prompts
-from pi_core.agent.queues import Queues
-from pi_core.agent.recorder import Recorder
 from pi_core.agent.reply import Requests
-from pi_core.agent.run import RunParts
+from pi_core.agent.run import make_run_parts
 from pi_core.agent.runner import Runner
+from pi_core.agent.span import RunSpan
 from pi_core.agent.stages import Stages
 from pi_core.agent.state import Activity, RunState, SessionState
-from pi_core.agent.summaries import Summaries
 from pi_core.agent.system_prompt import build_system_prompt
-from pi_core.agent.toolcalls import ToolCalls
 from pi_core.agent.toolset import ToolChoice, Toolset
-from pi_core.agent.turn import Turns
 from pi_core.agent.work import Work
 from pi_core.events import Compaction
 from pi_core.extension import Extensions
@@ -61,23 +57,21 @@ class Agent:
         run_state, session_state = RunState(work.note_change), SessionState(work.note_change)
         bus = EventBus(extensions, session_state, work)
         toolset, choices = Toolset(tools, extensions, tool_choice), Choices(conversation, bus)
-        requests, calls = Requests(conversation.models, project, bus, work), ToolCalls(toolset.active, bus)
-        recorder, summaries = Recorder(conversation, bus), Summaries(conversation, project, requests, bus)
-        turns = Turns(conversation, requests, calls, recorder, toolset.active_specs)
-        parts = RunParts(conversation, turns, recorder, Compactor(summaries), Queues(bus.publish), bus, work)
+        requests = Requests(conversation.models, project, bus, work)
+        parts = make_run_parts(conversation, project, requests, toolset.active, bus, work)
 
         def usual_prompt() -> str:
-            return build_system_prompt(project.cwd, project.resources, toolset.active_specs())
+            return build_system_prompt(project.cwd, project.resources, parts.calls.specs())
 
-        observer, quitting = run_observer or RunObserver(), session_state.quit
-        runner = Runner(parts, run_state, project, usual_prompt, observer, quitting, ui)
-        prompts = Prompts(parts, runner, run_state, project, extensions, toolset.active_specs, quitting)
+        span = RunSpan(run_observer or RunObserver(), run_state, work, session_state.quit)
+        runner = Runner(parts, run_state, project, usual_prompt, span, ui)
+        prompts = Prompts(parts, runner, run_state, project, extensions, session_state.quit)
         stages = Stages(
             state=session_state,
             project=project,
             conversation=conversation,
             choices=choices,
-            recorder=recorder,
+            recorder=parts.recorder,
             queues=parts.queues,
             toolset=toolset,
             extensions=extensions,
@@ -85,7 +79,7 @@ class Agent:
             bus=bus,
             ui=ui,
         )
-        lifecycle = Lifecycle(stages, session_state, run_state, conversation, project, summaries, bus, work)
+        lifecycle = Lifecycle(stages, session_state, run_state, conversation, project, parts.summaries, bus, work)
         self._run_state, self._runner, self._compactor = run_state, runner, parts.compactor
 
         # The parts that others use directly.
@@ -97,7 +91,8 @@ class Agent:
         self.commands: Final = prompts.commands
         self.queues: Final = parts.queues
         self.toolset: Final = toolset
-        self.calls: Final = calls
+        self.calls: Final = parts.calls
+        self.run_span: Final = span
         self.extensions: Final = extensions
         self.work: Final = work
         self.ui: Final = ui
@@ -154,6 +149,10 @@ class Agent:
     @property
     def running(self) -> bool:
         return self._run_state.running
+
+    @property
+    def run_signal(self) -> Signal:
+        return self._run_state.run_signal
 
     @property
     def compacting(self) -> bool:

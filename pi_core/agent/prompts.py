@@ -1,10 +1,11 @@
 """From what someone typed to a command, a queued message or a run."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Literal
 
 from pi_core.abort import Signal
+from pi_core.agent.bus import EventBus
 from pi_core.agent.project import Project
 from pi_core.agent.run import RunParts
 from pi_core.agent.runner import Runner
@@ -29,13 +30,12 @@ class Prompts:
         state: RunState,
         project: Project,
         extensions: Extensions,
-        tool_specs: Callable[[], list[ToolSpec]],
         quitting: Signal,
     ) -> None:
         self._conversation, self._recorder, self._queues = parts.conversation, parts.recorder, parts.queues
         self._bus, self._work = parts.bus, parts.work
         self._runner, self._state, self._project, self._extensions = runner, state, project, extensions
-        self._tool_specs, self._quitting = tool_specs, quitting
+        self._calls, self._quitting = parts.calls, quitting
         self.commands = Commands()
         # Runs and session changes that extensions have asked for since the user last spoke.
         self.unattended_actions = 0
@@ -77,7 +77,7 @@ class Prompts:
             if queued and delivery:
                 self._queues.add(delivery, message)
                 return "queued"
-            await self._start(message, text, event.images, signal)
+            await self._start(message, signal)
             return "started"
 
     async def add_message(self, message: Message, delivery: Delivery | None = None, starts: bool = False) -> None:
@@ -88,7 +88,7 @@ class Prompts:
             elif self._state.running:
                 self._queues.add_passive(message)
             elif starts:
-                await self._start(message, text_of(getattr(message, "content", "")), None, signal)
+                await self._start(message, signal)
             else:
                 await self._recorder.store(message, signal)
 
@@ -147,18 +147,30 @@ class Prompts:
                 self._state.take("done")
         return True
 
-    async def _start(self, first: Message, text: str, images: list[ImageContent] | None, signal: Signal) -> None:
+    async def _start(self, first: Message, signal: Signal) -> None:
         self._conversation.require_model()
-        injected: list[Message] = []
-        system_prompt = None
-        if self._bus.handling("before_agent_start"):
-            options = prompt_options(self._project.cwd, self._project.resources, self._tool_specs())
-            event = BeforeAgentStartEvent(text, self._runner.system_prompt(), images, options)
-            if first.role == "custom":
-                event.message_type, event.message = "custom", first
-            outcome = await self._bus.ask(event, signal)
-            outcome.check_before_sending(signal)
-            injected = [result.message.as_message() for _, result in outcome.results if result.message]
-            if outcome.event.system_prompt != event.system_prompt:
-                system_prompt = outcome.event.system_prompt
-        self._runner.start(text, [first, *self._queues.take_for_next_prompt(), *injected], system_prompt)
+        usual, specs = self._runner.system_prompt(), self._calls.specs()
+        injected, changed = await announce_run(self._bus, self._project, specs, first, usual, signal)
+        self._runner.start(_words(first), [first, *self._queues.take_for_next_prompt(), *injected], changed)
+
+
+async def announce_run(
+    bus: EventBus, project: Project, tools: list[ToolSpec], first: Message, system_prompt: str, signal: Signal
+) -> tuple[list[Message], str | None]:
+    """`before_agent_start`: the messages that its handlers add, and the system prompt if they change it."""
+    if not bus.handling("before_agent_start"):
+        return [], None
+    options = prompt_options(project.cwd, project.resources, tools)
+    event = BeforeAgentStartEvent(_words(first), system_prompt, None, options)
+    if first.role == "custom":
+        event.message_type, event.message = "custom", first
+    elif first.role == "user" and not isinstance(first.content, str):
+        event.images = [block for block in first.content if block.type == "image"] or None
+    outcome = await bus.ask(event, signal)
+    outcome.check_before_sending(signal)
+    injected: list[Message] = [result.message.as_message() for _, result in outcome.results if result.message]
+    return injected, None if outcome.event.system_prompt == system_prompt else outcome.event.system_prompt
+
+
+def _words(message: Message) -> str:
+    return text_of(getattr(message, "content", ""))

@@ -39,8 +39,8 @@ def _without_images(message: Message) -> Message:
     return replace(message, content=[_BLOCKED_IMAGE if block.type == "image" else block for block in content])
 
 
-class _SideRequest:
-    """Runs the provider hooks, and shows no message."""
+class ModelCall:
+    """One attempt at a request. It runs the provider hooks, and shows no message."""
 
     def __init__(self, models: Models, project: Project, bus: EventBus, request: ModelRequest, signal: Signal) -> None:
         self.models, self.project, self.bus, self.request, self.signal = models, project, bus, request, signal
@@ -106,7 +106,7 @@ class _SideRequest:
     def updates(self, updates: list[Update]) -> None: ...
 
 
-class _TurnRequest(_SideRequest):
+class _TurnCall(ModelCall):
     """The conversation's next reply."""
 
     _start: AssistantMessage | None = None
@@ -146,13 +146,16 @@ class Requests:
     def __init__(self, models: Models, project: Project, bus: EventBus, work: Work) -> None:
         self._models, self._project, self._bus, self._work = models, project, bus, work
 
+    async def send(self, call: ModelCall) -> ProviderError | None:
+        return await call.send()
+
     async def stream(self, request: ModelRequest, signal: Signal) -> tuple[AssistantMessage, ProviderError | None]:
         """One attempt at the conversation's next reply, announced and shown as it arrives."""
         if len(request.messages) > _LONG_HISTORY and self._bus.handling("context"):
             # A worker takes as long to read a resumed history as the provider takes to encode it: do both at once.
             self._work.spawn(self._models.encode_ahead, replace(request))
-        turn = _TurnRequest(self._models, self._project, self._bus, request, signal)
-        problem = await turn.send()
+        turn = _TurnCall(self._models, self._project, self._bus, request, signal)
+        problem = await self.send(turn)
         await turn.started()
         return turn.reply, problem
 
@@ -162,8 +165,8 @@ class Requests:
         """A request beside the conversation, with retries, which a `summary` announces. Check its `stop_reason`."""
         retry, attempts = self._project.settings.retry, 0
         while True:
-            side = _SideRequest(self._models, self._project, self._bus, request, signal)
-            problem = await side.send()
+            side = ModelCall(self._models, self._project, self._bus, request, signal)
+            problem = await self.send(side)
             delay = retry_delay(retry, problem, attempts)
             if delay is None:
                 if summary and attempts:

@@ -3,7 +3,7 @@
 An abort never unwinds this code. Each stage stops waiting, so every record that was opened is closed.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import anyio
 from msgspec import Struct
@@ -12,10 +12,13 @@ from pi_core.abort import Signal
 from pi_core.agent.bus import EventBus
 from pi_core.agent.compaction import Compactor
 from pi_core.agent.conversation import Conversation
+from pi_core.agent.project import Project
 from pi_core.agent.queues import Queues
 from pi_core.agent.recorder import Recorder
 from pi_core.agent.records import AutoRetryEnd, AutoRetryStart, EntryAppended
-from pi_core.agent.reply import retry_delay
+from pi_core.agent.reply import Requests, retry_delay
+from pi_core.agent.summaries import Summaries
+from pi_core.agent.toolcalls import ToolCalls
 from pi_core.agent.turn import Reply, Turns
 from pi_core.agent.work import Work
 from pi_core.dispatch import ABORTED
@@ -25,6 +28,7 @@ from pi_core.messages import Message, now_ms
 from pi_core.model import ProviderError
 from pi_core.sessions.entries import ContextEditEntry
 from pi_core.settings import RetrySettings
+from pi_core.tool import Tool
 
 
 class RunParts(Struct, frozen=True):
@@ -32,11 +36,27 @@ class RunParts(Struct, frozen=True):
 
     conversation: Conversation
     turns: Turns
+    calls: ToolCalls
     recorder: Recorder
+    summaries: Summaries
     compactor: Compactor
     queues: Queues
     bus: EventBus
     work: Work
+
+
+def make_run_parts(
+    conversation: Conversation,
+    project: Project,
+    requests: Requests,
+    active_tools: Callable[[], Mapping[str, Tool]],
+    bus: EventBus,
+    work: Work,
+) -> RunParts:
+    calls, recorder = ToolCalls(active_tools, bus), Recorder(conversation, bus)
+    turns, summaries = Turns(conversation, requests, calls, recorder), Summaries(conversation, project, requests, bus)
+    queues = Queues(bus.publish)
+    return RunParts(conversation, turns, calls, recorder, summaries, Compactor(summaries), queues, bus, work)
 
 
 class Run:

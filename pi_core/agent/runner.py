@@ -5,11 +5,11 @@ from collections.abc import Callable
 from pi_core.abort import Signal
 from pi_core.agent.project import Project
 from pi_core.agent.run import Run, RunParts
+from pi_core.agent.span import RunSpan
 from pi_core.agent.state import RunState
 from pi_core.errors import UserError
 from pi_core.events import AgentSettledEvent
 from pi_core.messages import Message
-from pi_core.tool import RunObserver
 from pi_core.ui import Ui
 
 
@@ -20,12 +20,11 @@ class Runner:
         state: RunState,
         project: Project,
         usual_prompt: Callable[[], str],
-        observer: RunObserver,
-        quitting: Signal,
+        span: RunSpan,
         ui: Ui,
     ) -> None:
         self._parts, self._state, self._project, self._usual_prompt = parts, state, project, usual_prompt
-        self._observer, self._quitting, self._ui = observer, quitting, ui
+        self._span, self._ui = span, ui
         self._run: Run | None = None
         # An extension's system prompt for the present run.
         self._own_prompt: str | None = None
@@ -43,7 +42,7 @@ class Runner:
         signal = self._state.start_run()
         self._run = Run(self._parts, self._project.settings.retry, self.system_prompt, signal)
         self._own_prompt, self.failure = system_prompt, None
-        self._observer.run_started(prompt)
+        self._span.enter(prompt)
         self._parts.work.spawn(self._run_and_settle, self._run, messages, signal)
 
     def abort_retry(self) -> None:
@@ -90,11 +89,10 @@ class Runner:
                 await self._parts.recorder.store(message, signal)
             except UserError as error:
                 self._report(error)
-        with self._parts.work.operation() as review:
-            try:
-                await self._observer.run_ended(self._quitting if self._quitting.aborted else review)
-            except UserError as error:
-                self._report(error)
+        try:
+            await self._span.leave()
+        except UserError as error:
+            self._report(error)
 
     def _report(self, error: UserError) -> None:
         self.failure = str(error)

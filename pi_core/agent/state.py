@@ -107,6 +107,11 @@ class RunState(Machine[Activity, ActivityStep]):
     def running(self) -> bool:
         return self.state in (Activity.RUNNING, Activity.QUEUEING, Activity.FINISHING)
 
+    @property
+    def run_signal(self) -> Signal:
+        """The present run's. With no run, one that nothing aborts."""
+        return self._signal if self.running else Signal()
+
     def start_run(self) -> Signal:
         """The new run's signal. It is aborted already if something is waiting for the agent to stop."""
         self._signal = Signal()
@@ -116,8 +121,7 @@ class RunState(Machine[Activity, ActivityStep]):
         return self._signal
 
     def abort_run(self) -> None:
-        if self.running:
-            self._signal.abort()
+        self.run_signal.abort()
 
     @asynccontextmanager
     async def stopped(self, step: Literal["pause", "compact"] = "pause") -> AsyncIterator[None]:

@@ -20,7 +20,7 @@ from pi_core.events import (
     ToolResultEvent,
 )
 from pi_core.messages import ToolCall, ToolResultMessage, ms_since, text_of
-from pi_core.tool import Tool, ToolError, ToolResult, text_result
+from pi_core.tool import Tool, ToolError, ToolResult, ToolSpec, text_result
 
 
 class Answer(Struct):
@@ -40,6 +40,9 @@ class Answer(Struct):
 class ToolCalls:
     def __init__(self, active_tools: Callable[[], Mapping[str, Tool]], bus: EventBus) -> None:
         self._active_tools, self._bus = active_tools, bus
+
+    def specs(self) -> list[ToolSpec]:
+        return [tool.spec for tool in self._active_tools().values()]
 
     async def run(self, calls: list[ToolCall], signal: Signal) -> list[ToolResult]:
         """Calls that belong to no reply."""

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from msgspec import Struct
 
 from pi_core.extension import Extensions
-from pi_core.tool import Tool, ToolSpec
+from pi_core.tool import Tool
 
 
 class ToolChoice(Struct, frozen=True, kw_only=True):
@@ -18,6 +18,9 @@ class ToolChoice(Struct, frozen=True, kw_only=True):
     builtin: bool = True
     # The built-in tools that start active, in place of the usual ones.
     defaults: Sequence[str] | None = None
+
+    def allows(self, name: str) -> bool:
+        return (self.only is None or _matches(name, self.only)) and not _matches(name, self.excluded)
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:
@@ -36,17 +39,12 @@ class Toolset:
         tools = dict(self.builtin) if choice.builtin else {}
         for extension in self._extensions.active:
             tools.update(extension.tools)
-        if choice.only is not None:
-            tools = {name: tool for name, tool in tools.items() if _matches(name, choice.only)}
-        if choice.excluded:
-            tools = {name: tool for name, tool in tools.items() if not _matches(name, choice.excluded)}
+        if choice.only is not None or choice.excluded:
+            tools = {name: tool for name, tool in tools.items() if choice.allows(name)}
         return tools
 
     def active(self) -> dict[str, Tool]:
         return {name: tool for name, tool in self.all().items() if self._is_active(name, tool)}
-
-    def active_specs(self) -> list[ToolSpec]:
-        return [tool.spec for tool in self.active().values()]
 
     def unknown_names(self) -> list[str]:
         """Those in the user's choice that match no tool. A misspelt exclusion would leave the tool on."""

@@ -1,6 +1,5 @@
 """The two halves of a turn: the model's reply to the conversation, and the answers to its tool calls."""
 
-from collections.abc import Callable
 from typing import cast
 
 from msgspec import Struct
@@ -12,7 +11,6 @@ from pi_core.agent.reply import Requests
 from pi_core.agent.toolcalls import Answer, ToolCalls
 from pi_core.messages import AssistantMessage, ToolResultMessage, failed
 from pi_core.model import ModelRequest, ProviderError
-from pi_core.tool import ToolSpec
 
 _CUT_OFF = (
     "The reply reached its token limit, so this call may be incomplete and was not run. "
@@ -43,16 +41,8 @@ class Results(Struct):
 class Turns:
     """Each method raises UserError when the session cannot be written."""
 
-    def __init__(
-        self,
-        conversation: Conversation,
-        requests: Requests,
-        calls: ToolCalls,
-        recorder: Recorder,
-        tool_specs: Callable[[], list[ToolSpec]],
-    ) -> None:
+    def __init__(self, conversation: Conversation, requests: Requests, calls: ToolCalls, recorder: Recorder) -> None:
         self._conversation, self._requests, self._calls, self._recorder = conversation, requests, calls, recorder
-        self._tool_specs = tool_specs
 
     async def reply(self, system_prompt: str, signal: Signal) -> Reply:
         conversation = self._conversation
@@ -60,7 +50,7 @@ class Turns:
             model=conversation.require_model(),
             system_prompt=system_prompt,
             messages=conversation.session.messages,
-            tools=self._tool_specs(),
+            tools=self._calls.specs(),
             thinking_level=conversation.thinking_level,
             session_id=conversation.session.id,
         )
