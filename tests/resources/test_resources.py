@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -82,6 +83,11 @@ def test_the_prompt_lists_tools_and_the_skills_that_the_model_may_pick(site):
     assert "<skill>" not in build_system_prompt(site.project, resources, [])
     assert resources.expand("/skill:by-hand do\nit").endswith("Body of by-hand\n</skill>\n\ndo\nit")
     assert [item["name"] for item in prompt_options(site.project, resources, [READ])["skills"]] == ["a", "by-hand"]
+
+
+def test_the_prompt_names_pages_that_exist(site):
+    folder, pages = re.search(r"itself is in (\S+)\. (.*)", site.prompt(site.load())).groups()
+    assert set(os.listdir(folder)) > set(re.findall(r"\w+\.md", pages)) > {"api.md"}
 
 
 def test_where_skills_are_found(site):
