@@ -19,6 +19,8 @@ from pi_sandbox.trust.plan import Plan
 ADAPTER = Path(__file__).resolve().parent.parent / "worker" / "node"
 # What the libraries are made from.
 RECIPE = ("package.json", "package-lock.json", "bundle.cjs")
+# What else decides the content of a cache.
+_CACHE_FORMAT = ("cache.cjs", "transpile.cjs")
 OLDEST_NODE = "20.3"
 
 
@@ -40,7 +42,8 @@ def node_command(plan: Plan, places: Places, environ: Mapping[str, str]) -> tupl
 
 def cache_folder(plan: Plan, places: Places) -> Path:
     """For transpiled code. One per version, or a version could plant code for a later one with more permissions."""
-    return places.state / "transpiled" / _short_hash(os.fsencode(plan.data_dir)) / _short_hash(plan.digest.encode())
+    version = _short_hash(f"{plan.digest} {_hash_of(RECIPE + _CACHE_FORMAT)}".encode())
+    return places.state / "transpiled" / _short_hash(os.fsencode(plan.data_dir)) / version
 
 
 def _drop_other_versions(folder: Path) -> None:
@@ -50,7 +53,7 @@ def _drop_other_versions(folder: Path) -> None:
 
 def library_folders(places: Places) -> tuple[Path, Path]:
     """Beside our installation, and for when that cannot be written. The name changes with the pinned versions."""
-    name = f"typescript-{_recipe_hash()}"
+    name = f"typescript-{_hash_of(RECIPE)}"
     return Path(sys.prefix).resolve() / "share" / "pi-sandbox" / name, places.state / name
 
 
@@ -99,8 +102,8 @@ def _event_table() -> dict[str, dict[str, object]]:
 
 
 @cache
-def _recipe_hash() -> str:
-    return _short_hash(b"".join((ADAPTER / name).read_bytes() for name in RECIPE))
+def _hash_of(names: tuple[str, ...]) -> str:
+    return _short_hash(b"".join((ADAPTER / name).read_bytes() for name in names))
 
 
 def _short_hash(data: bytes) -> str:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rig import API_KEY, Rpc, text_of, write
+from rig import API_KEY, Rpc, text_of
 from typescript.support import call, command, errors, extension, prompt, said, tried
 
 pytestmark = pytest.mark.typescript
@@ -87,7 +87,7 @@ def test_synchronous_getters_are_current_and_keep_other_frames_in_order(make_rig
     rig.extension("sync.ts", extension(source))
     prompt(rpc := Rpc(rig))
     assert said(rpc) == [
-        ["".join(f"n{n}" for n in range(50)), ["read"], 0],
+        ["".join(f"n{n}" for n in range(50)), ["read"], 50],
         ["".join(f"{n} " for n in range(300)), list(range(50))],
     ]
 
@@ -168,56 +168,69 @@ def test_a_new_session_ends_timers_and_runs_the_factory_again(rig):
     assert (said(rpc), errors(rpc)) == ([[1, True], None, [2, False]], [])
 
 
-def test_what_is_not_supported_names_the_member(rig):
-    members = [
-        "pi.registerProvider",
-        "ctx.ui.setEditorComponent",
-        "ctx.ui.onTerminalInput",
-        "ctx.modelRegistry.getApiKeyAndHeaders",
-        "child_process.spawn",
-    ]
-    acts = ", ".join([*(f"() => {member}()" for member in members), '() => pi.on("context_with_system", () => {})'])
+def test_what_safety_may_rest_on_fails_and_names_the_member(rig):
+    members = ["ctx.switchSession", "ctx.modelRegistry.classify"]
+    acts = ", ".join(f"() => {member}()" for member in members)
     source = f"for (const act of [{acts}]) try {{ act(); }} catch (error) {{ say(ctx, error.message); }}"
-    rpc = tried(rig, command(source, head='import * as child_process from "node:child_process";'))
-    assert [words.partition(" is not supported")[0] for words in said(rpc)] == [
-        *members,
-        'pi.on("context_with_system")',
-    ]
+    assert [words.partition(" is not supported")[0] for words in said(tried(rig, command(source)))] == members
 
 
-def test_libraries_load_only_when_used_and_the_transpiler_only_for_new_code(rig):
-    head = """
-        import { Text } from "@earendil-works/pi-tui";
-        import { SessionManager, truncateHead } from "@earendil-works/pi-coding-agent";
-        const loaded = () => Object.keys(require.cache).map((path) => path.split("/").at(-1));
-    """
+def test_harmless_members_do_nothing_and_say_so_once(rig):
     source = """
-        say(ctx, loaded());
-        truncateHead('a');
-        say(ctx, loaded());
-        say(ctx, [typeof SessionManager.inMemory, new Text('hi', 0, 0).render(4)]);
+        for (let n = 0; n < 2; n++) {
+          ctx.ui.onTerminalInput(() => {})();
+          ctx.ui.setToolsExpanded(ctx.ui.getToolsExpanded());
+          pi.registerMarkdownTransformer((text) => text);
+          pi.on("session_switch", () => {})();
+        }
+        say(ctx, [ctx.ui.getAllThemes().map(({ name }) => name), ctx.modelRegistry.isUsingOAuth(ctx.model)]);
     """
-    assert "babel.cjs" in said(tried(rig, command(source, head=head)))[0]
-    first, second, used = said(tried(rig, command(source, head=head)))
-    assert not {"babel.cjs", "tui.cjs", "agent-light.cjs", "agent.cjs"} & set(first)
-    assert {"tui.cjs", "agent-light.cjs", "agent.cjs"} & set(second) == {"agent-light.cjs"}
-    assert used == ["function", ["hi  "]]
-    (cache,) = rig.agent.glob("sandbox/transpiled/*/*")
-    assert said(tried(rig, command("say(ctx, 'edited')"))) == ["edited"]
-    assert not cache.exists()
+    *notices, last = (rpc := tried(rig, command(source))).notices()
+    assert [words.partition(" has no effect")[0] for words in notices] == [
+        "ctx.ui.onTerminalInput",
+        "pi.registerMarkdownTransformer",
+        'pi.on("session_switch")',
+    ]
+    assert (json.loads(last), errors(rpc)) == ([["dark", "light"], False], [])
 
 
-def test_a_folder_imports_its_own_files_and_dependencies(rig):
-    head = 'import { word } from "./lib/word.js"; import twice from "twice"; import data from "./data.json";'
-    folder = rig.extension("pack/index.ts", command("say(ctx, twice(word + data.end))", head=head)).parent
-    write(folder / "lib/word.ts", 'enum Words { A = "a" }\nexport const word: string = Words.A;')
-    write(folder / "data.json", '{"end": "!"}')
-    write(folder / "node_modules/twice/package.json", '{"type": "module", "exports": {"import": "./i.js"}}')
-    write(folder / "node_modules/twice/i.js", "export default (text) => text + text;")
-    write(folder / "package.json", '{"type": "module", "pi": {"permissions": []}}')
-    rig.extension("old.js", 'module.exports = (pi) => pi.on("session_start", (_, ctx) => ctx.ui.notify("1"));')
-    prompt(rpc := Rpc(rig), "/try")
-    assert said(rpc) == [1, "a!a!"]
+def test_the_session_is_seen_as_a_tree_and_as_context(rig):
+    source = """
+        const { sessionManager: session } = ctx;
+        say(ctx, [session.buildSessionContext().messages.map(({ role }) => role), session.getTree().length,
+          session.buildContextEntries().at(-1).id === session.getLeafId()]);
+    """
+    rig.extension("probe.ts", command(source))
+    prompt(rpc := Rpc(rig))
+    prompt(rpc, "/try")
+    assert said(rpc) == [[["user", "assistant"], 1, True]]
+
+
+def test_context_with_system_changes_the_conversation_but_not_the_prompt(rig):
+    source = """
+        pi.on("context_with_system", ({ messages: [system, first, ...rest] }) => {
+          if (rest.length) system.content = "other";
+          return { messages: [system, { ...first, content: `${system.role} ${system.toolsAdded[0].name}` }, ...rest] };
+        });
+    """
+    rig.extension("whole.ts", extension(source))
+    prompt(rpc := Rpc(rig))
+    assert text_of(rig.bodies()[0]["messages"][1]) == "system read"
+    prompt(rpc)
+    assert "Changing a system message is not supported" in errors(rpc)[0]
+
+
+def test_the_bus_carries_functions_inside_an_extension_and_json_beyond_it(rig):
+    rig.extension("other.ts", extension('pi.events.on("ask", (data) => pi.events.emit("heard", data));'))
+    source = """
+        const heard = new Promise((resolve) => pi.events.on("heard", resolve));
+        pi.events.on("ask", ({ reply }) => reply("at once"));
+        pi.events.emit("ask", { n: 1, reply: (words) => say(ctx, words) });
+        say(ctx, "emitted");
+        say(ctx, await heard);
+    """
+    rpc = tried(rig, command(source))
+    assert (said(rpc), errors(rpc)) == (["at once", "emitted", {"n": 1}], [])
 
 
 def test_a_project_extension_has_only_what_was_granted(make_rig):

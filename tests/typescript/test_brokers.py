@@ -4,7 +4,7 @@ import gzip
 
 import pytest
 
-from rig import write
+from rig import API_KEY, write
 from typescript.support import call, command, errors, extension, prompt, said, tried
 
 pytestmark = pytest.mark.typescript
@@ -66,6 +66,22 @@ def test_the_model_is_called_without_a_key(make_rig, permissions, expected):
     head = f'import {{ complete }} from "@earendil-works/pi-ai"; {CAUGHT}'
     (answer,) = said(tried(make_rig({"text": "side answer"}), command(source, head=head, permissions=permissions)))
     assert expected in answer
+
+
+def test_a_stand_in_for_the_key_serves_the_model_and_goes_nowhere_else(make_rig, serve):
+    server = serve()
+    source = f"""
+        const {{ apiKey }} = await ctx.modelRegistry.getApiKeyAndHeaders(ctx.model);
+        const messages = [{{ role: "user", content: "hi", timestamp: 0 }}];
+        let text = "";
+        for await (const event of streamSimple(ctx.model, {{ messages }}, {{ apiKey }})) text += event.delta ?? "";
+        say(ctx, [apiKey, text, await caught(() => fetch("{server.url}", {{ headers: {{ "x-key": apiKey }} }}))]);
+    """
+    head = f'import {{ streamSimple }} from "@earendil-works/pi-ai"; {CAUGHT}'
+    source = command(source, head=head, permissions=["model", f"net:{server.address}"])
+    ((key, text, refused),) = said(tried(make_rig({"text": "side answer"}), source))
+    assert (API_KEY in key, text, server.requests) == (False, "side answer", [])
+    assert "the host keeps the key" in refused
 
 
 WRAPPER = extension(

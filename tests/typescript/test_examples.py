@@ -29,7 +29,7 @@ MEMBERS = {name: found[1] for name, (_, why) in TABLE.items() if (found := re.se
 
 @pytest.mark.parametrize("name", MEMBERS)
 def test_what_is_not_supported_is_named(trial, name):
-    assert f"{MEMBERS[name]} is not supported" in trial().run("-p", "go")[2]
+    assert re.search(f"{MEMBERS[name]} (is not supported|has no effect)", trial().run("-p", "go")[2])
 
 
 def test_bash_spawn_hook(trial):

@@ -1,13 +1,15 @@
 // `pi`, the argument of an extension's factory.
 "use strict";
+const { makeBus } = require("./bus.cjs");
 const { makeContext, messaging } = require("./context.cjs");
-const { notSupported, report, unsupported } = require("./failures.cjs");
+const { withSystem } = require("./events.cjs");
+const { report, withoutEffect } = require("./failures.cjs");
 const { settings } = require("./settings.cjs");
 const { ask, askSync, tell } = require("./wire.cjs");
 
-// Events of Pi's that never happen here. A handler of these only watches, so the extension can do without it.
-const ONLY_WATCHED = `cache_warming_decision mcp_servers_change session_compact_failed
-  session_info_changed thinking_level_select ui_prompt_end ui_prompt_start`.split(/\s+/);
+const BUILT_IN = ["read", "write", "edit", "bash", "grep", "find", "ls"];
+const OWN_DRAWING = "an extension draws only its own tools and messages";
+const providers = () => require("./models.cjs").providers;
 
 /** @type {(member: string, value: unknown) => void} */
 function expectFunction(member, value) {
@@ -19,9 +21,9 @@ const makeApi = (registry) => ({
   on(/** @type {string} */ event, /** @type {Function} */ handler) {
     expectFunction(`pi.on("${event}")`, handler);
     if (Object.hasOwn(settings.events, event)) return registry.subscribe(registry.handlers, event, handler);
-    const error = notSupported(`pi.on("${event}")`, "there is no such event here");
-    if (!ONLY_WATCHED.includes(event)) throw error;
-    report("setup", error);
+    if (event === "context_with_system") return registry.subscribe(registry.handlers, "context", withSystem(handler));
+    // Pi takes any name too, and packages listen for the events of other agents.
+    withoutEffect(`pi.on("${event}")`, "there is no such event", "warning");
     return () => {};
   },
   registerTool(tool) {
@@ -55,34 +57,38 @@ const makeApi = (registry) => ({
 
   exec: (program, args, options) => require("./programs.cjs").exec(program, args, options),
   getActiveTools: () => askSync("GetActivity").activeTools,
-  getAllTools: () => askSync("GetAllTools"),
+  getAllTools: () =>
+    askSync("GetAllTools").map((/** @type {{name: string}} */ tool) => {
+      const source = BUILT_IN.includes(tool.name) && !registry.tools.has(tool.name) ? "builtin" : "extension";
+      const sourceInfo = { path: `<${source}:${tool.name}>`, source, scope: "temporary", origin: "top-level" };
+      return { exposure: "direct", sourceInfo, ...tool };
+    }),
   setActiveTools: (names) => tell("SetActiveTools", { names }),
   getCommands: () => askSync("GetCommands"),
   setModel: ({ provider, id }) => ask("SetModel", { provider, id }),
   getThinkingLevel: () => askSync("GetActivity").thinkingLevel,
   setThinkingLevel: (level) => tell("SetThinkingLevel", { level }),
-  events: {
-    emit: (topic, data) => tell("Publish", { topic, data }),
-    on: (topic, listener) => registry.subscribe(registry.listeners, topic, listener),
+  events: makeBus(registry),
+  getSettings() {
+    try {
+      return JSON.parse(require("node:fs").readFileSync(`${process.env.PI_CODING_AGENT_DIR}/settings.json`, "utf8"));
+    } catch {
+      return {};
+    }
   },
 
-  ...unsupported(
-    "pi",
-    ["registerProvider", "unregisterProvider", "registerVirtualModel", "unregisterVirtualModel"],
-    "an extension cannot choose where requests and keys go; add the provider to models.json",
-  ),
-  ...unsupported(
-    "pi",
-    ["registerMcpServer", "unregisterMcpServer", "getMcpServers", "registerPendingNamespace", "getPendingNamespaces"],
-    "there are no MCP servers or tool namespaces",
-  ),
-  ...unsupported(
-    "pi",
-    ["registerMarkdownTransformer", "registerToolRenderer"],
-    "an extension draws only its own tools and messages",
-  ),
-  ...unsupported("pi", ["getSettings"], "extensions do not see the user's settings"),
-  ...unsupported("pi", ["appendUsage"], "the host records the usage of ctx.modelRegistry.complete itself"),
+  registerProvider: () => providers().registerProvider(),
+  unregisterProvider: (name) => providers().unregisterProvider(name),
+  registerVirtualModel: () => providers().registerVirtualModel(),
+  unregisterVirtualModel() {},
+  registerMcpServer: (name) => withoutEffect(`pi.registerMcpServer("${name}")`, "add it to mcp.json", "warning"),
+  unregisterMcpServer() {},
+  getMcpServers: () => [],
+  registerPendingNamespace: () => withoutEffect("pi.registerPendingNamespace", "tools have no namespaces"),
+  getPendingNamespaces: () => [],
+  registerMarkdownTransformer: () => withoutEffect("pi.registerMarkdownTransformer", OWN_DRAWING),
+  registerToolRenderer: () => withoutEffect("pi.registerToolRenderer", OWN_DRAWING),
+  appendUsage: () => withoutEffect("pi.appendUsage", "the usage of the calls that it makes is recorded anyway"),
 });
 
 module.exports = { makeApi };

@@ -9,9 +9,10 @@ const esbuild = require("esbuild");
 const AGENT = "./node_modules/@earendil-works/pi-coding-agent";
 // The part of Pi that extensions commonly use and that does not drag in the rest.
 const LIGHT = `config core/messages core/event-bus core/keybindings core/extensions/types core/compaction/utils
-  core/tools/truncate core/tools/file-mutation-queue core/tools/render-utils utils/frontmatter
-  modes/interactive/theme/theme modes/interactive/components/dynamic-border
-  modes/interactive/components/bordered-loader modes/interactive/components/keybinding-hints`.split(/\s+/);
+  core/session-manager core/settings-manager core/tools/truncate core/tools/file-mutation-queue core/tools/render-utils
+  utils/frontmatter utils/shell modes/interactive/theme/theme modes/interactive/components/dynamic-border
+  modes/interactive/components/bordered-loader modes/interactive/components/keybinding-hints
+  modes/interactive/components/custom-editor modes/interactive/components/visual-truncate`.split(/\s+/);
 // Imports that stay references to another bundle, so that there is one copy of their state.
 /** @type {Record<string, string>} */
 const SHARED = { typebox: "typebox", "@earendil-works/pi-tui": "tui" };
@@ -71,6 +72,7 @@ async function main() {
   const decoder = `function TextDecoder() { return new globalThis.TextDecoder("utf-8", { ignoreBOM: true }); }`;
   await Promise.all([
     bundle("msgpack", `export { Packr } from "./node_modules/msgpackr/pack.js";`, decoder),
+    bundle("transpiling", `export { ResolverFactory } from "enhanced-resolve"; ${whole("es-module-lexer")}`),
     bundle("typebox", whole("typebox")),
     bundle("typebox-value", whole("typebox/value")),
     bundle("typebox-compile", whole("typebox/compile")),
@@ -85,7 +87,9 @@ async function main() {
     bundle("agent-light", await lazily(LIGHT)),
     bundle("agent", await lazily(everyFile)),
   ]);
-  fs.cpSync("node_modules/jiti", "out/jiti", { recursive: true });
+  // swc picks the build for this machine by reading files that a worker cannot.
+  require("@swc/core");
+  fs.copyFileSync(Object.keys(require.cache).find((file) => /@swc.*\.node$/.test(file)) ?? "swc.node", "out/swc.node");
   // Pi reads its name and version from the nearest one.
   fs.copyFileSync(`${AGENT}/package.json`, "out/package.json");
 }

@@ -1,8 +1,8 @@
 // Runs pi-tui components in the worker. The host gets their lines, and sends keys to an open screen.
 "use strict";
 const fs = require("node:fs");
-const { report, unsupported } = require("./failures.cjs");
-const { library } = require("./settings.cjs");
+const { report, unsupported, withoutEffect } = require("./failures.cjs");
+const { library } = require("./cache.cjs");
 const { state } = require("./state.cjs");
 const { HostError, ask, askSync, tell } = require("./wire.cjs");
 
@@ -11,47 +11,99 @@ const { HostError, ask, askSync, tell } = require("./wire.cjs");
 const FRAME_MS = 16;
 let screens = 0;
 
+/** With the colours of the user's theme, the only ones that the host tells. @param {string} [name] */
+function themeNamed(name) {
+  const { colors, ...facts } = askSync("GetTheme");
+  return new (library("agent-light").Theme)(colors, {}, "truecolor", name ? { name, appearance: name } : facts);
+}
+
 /** The user's theme and the usual keys, also put where Pi's own components look for them. */
 function look() {
   if (!state.look) {
     const [pi, tui] = [library("agent-light"), library("tui")];
-    const { name, appearance, colors } = askSync("GetTheme");
-    state.look = {
-      theme: new pi.Theme(colors, {}, "truecolor", { name, appearance }),
-      keybindings: new pi.KeybindingsManager(),
-    };
+    state.look = { theme: themeNamed(), keybindings: new pi.KeybindingsManager() };
     pi.setThemeInstance(state.look.theme);
     tui.setKeybindings(state.look.keybindings);
   }
   return state.look;
 }
 
+const NO_TERMINAL = "an extension has no access to the terminal";
+const nothing = () => {};
+
+/** @type {import("@earendil-works/pi-tui").Terminal} */
+const terminal = {
+  get columns() {
+    return state.facts.columns;
+  },
+  get rows() {
+    return state.facts.rows;
+  },
+  kittyProtocolActive: false,
+  setTitle: (title) => tell("SetTitle", { title }),
+  write: () => withoutEffect("tui.terminal.write", NO_TERMINAL),
+  drainInput: async () => {},
+  moveBy: nothing,
+  hideCursor: nothing,
+  showCursor: nothing,
+  clearLine: nothing,
+  clearFromCursor: nothing,
+  clearScreen: nothing,
+  setProgress: nothing,
+  setProgramStatus: nothing,
+  // What follows these would wait for keys that never come.
+  ...unsupported("tui.terminal", ["start", "stop"], NO_TERMINAL),
+};
+
 /**
  * What a component gets in place of the terminal.
- * @param {() => void} draw
+ * @type {(draw: () => void) => import("@earendil-works/pi-tui").TUI}
  */
 function makeTui(draw) {
   let due = false;
+  /** @type {(member: string) => () => () => void} */
+  const unheard = (member) => () => (withoutEffect(`tui.${member}`, NO_TERMINAL), nothing);
   return {
+    mode: "regular",
+    terminal,
     requestRender() {
       if (!due) setTimeout(() => ((due = false), draw()), FRAME_MS);
       due = true;
     },
-    get terminal() {
-      const { columns, rows } = state.facts;
-      return { columns, rows, ...unsupported("tui.terminal", ["write"], "an extension has no access to the terminal") };
-    },
-    /** @param {Component | null} component */
-    setFocus: (component) => component && (component.focused = true),
-    ...unsupported("tui", ["start", "stop", "addInputListener"], "an extension has no access to the terminal"),
-    ...unsupported("tui", ["showOverlay", "hideOverlay"], "an extension shows one ctx.ui.custom() at a time"),
+    renderNow: () => draw(),
+    setFocus: (component) => component && Object.assign(component, { focused: true }),
+    hasOverlay: () => false,
+    hideOverlay: nothing,
+    ...unsupported("tui", ["showOverlay"], "an extension shows one ctx.ui.custom() at a time"),
+    ...unsupported("tui", ["start", "stop"], NO_TERMINAL),
+
+    children: [],
+    fullRedraws: 0,
+    render: () => [],
+    invalidate: nothing,
+    addChild: unheard("addChild"),
+    removeChild: nothing,
+    clear: nothing,
+    addInputListener: unheard("addInputListener"),
+    removeInputListener: nothing,
+    onTerminalColorSchemeChange: unheard("onTerminalColorSchemeChange"),
+    setTerminalColorSchemeNotifications: nothing,
+    queryTerminalColors: async () => ({}),
+    setSuspendSignalHandler: nothing,
+    getShowHardwareCursor: () => false,
+    setShowHardwareCursor: nothing,
+    getClearOnShrink: () => false,
+    setClearOnShrink: nothing,
   };
 }
 
 /** @type {(component: Component) => string[]} */
 const linesOf = (component) => [...component.render(state.facts.columns)];
 
-// What a footer is told. Other extensions' status is not its to see, and the host goes on showing it.
+/**
+ * Other extensions' status is not a footer's to see, and the host goes on showing it.
+ * @type {import("@earendil-works/pi-coding-agent").ReadonlyFooterDataProvider}
+ */
 const footerData = {
   getGitBranch() {
     try {
@@ -138,4 +190,4 @@ async function showScreen(factory, callSignal) {
   return outcome.value;
 }
 
-module.exports = { look, linesOf, showWidget, showScreen };
+module.exports = { look, themeNamed, linesOf, showWidget, showScreen };

@@ -9,10 +9,7 @@ const { ask, askSync, tell } = require("./wire.cjs");
 /** @typedef {import("@earendil-works/pi-coding-agent").ExtensionCommandContext} CommandContext */
 /** @typedef {CommandContext & {signal: AbortSignal, dataDir: string}} Context */
 
-const UNSUPPORTED = {
-  ...unsupported("ctx", ["switchSession"], "an extension cannot name a session file"),
-  ...unsupported("ctx", ["getSystemPromptOptions"], "read event.systemPromptOptions in before_agent_start"),
-};
+const UNSUPPORTED = unsupported("ctx", ["switchSession"], "an extension cannot name a session file");
 
 /**
  * Pi has these twice: on `pi` without an answer, and awaited on a new session's context.
@@ -46,7 +43,8 @@ const makeContext = (controller) => ({
     return require("./session.cjs").sessionManager;
   },
   get modelRegistry() {
-    return require("./models.cjs").modelRegistry;
+    // Pi declares a class with a private field, which no other object can match.
+    return /** @type {any} */ (require("./models.cjs").modelRegistry);
   },
   get model() {
     return state.facts.model ?? undefined;
@@ -65,6 +63,7 @@ const makeContext = (controller) => ({
   isProjectTrusted: () => askSync("GetActivity").projectTrusted,
   getContextUsage: () => askSync("GetContextUsage") ?? undefined,
   getSystemPrompt: () => askSync("GetSystemPrompt"),
+  getSystemPromptOptions: () => ({ cwd: state.load.cwd, selectedTools: askSync("GetActivity").activeTools }),
   waitForIdle: () => ask("WaitForIdle", {}, controller.signal),
 
   abort: () => tell("Abort"),

@@ -1,9 +1,10 @@
 // Gives handlers their events in Pi's shape, and turns what they return or change in place into results.
 "use strict";
 const conversation = require("./conversation.cjs");
-const { notSupported, refuseOptions, report } = require("./failures.cjs");
+const { notSupported, refuseOptions, report, withoutEffect } = require("./failures.cjs");
 const { settings } = require("./settings.cjs");
 const { state } = require("./state.cjs");
+const { askSync } = require("./wire.cjs");
 
 /** @typedef {import("./context.cjs").Context} Context */
 
@@ -95,6 +96,23 @@ const ADAPTERS = {
   },
 };
 
+/**
+ * Makes a `context` handler of one for `context_with_system`, which may read the prompt and tools but not change them.
+ * @type {(handler: Function) => (event: any, ctx: Context) => Promise<unknown>}
+ */
+const withSystem = (handler) => async (event, ctx) => {
+  const { activeTools } = askSync("GetActivity");
+  const toolsAdded = askSync("GetAllTools").filter((/** @type {any} */ tool) => activeTools.includes(tool.name));
+  const system = { role: "system", content: ctx.getSystemPrompt(), toolsAdded, timestamp: 0 };
+  const before = JSON.stringify([system]);
+  const whole = { type: "context_with_system", messages: [system, ...event.messages] };
+  /** @type {{role: string}[]} */
+  const messages = (await handler(whole, ctx))?.messages ?? whole.messages;
+  if (JSON.stringify(messages.filter(({ role }) => role === "system")) !== before)
+    throw notSupported("Changing a system message", "return `systemPrompt` from before_agent_start");
+  return { messages: messages.filter(({ role }) => role !== "system") };
+};
+
 /** @type {(message: {customType: string, content: unknown, display?: boolean, details?: unknown}) => object} */
 const customMessage = ({ customType, content, display, details }) => ({
   customType,
@@ -110,7 +128,9 @@ async function deliver({ events }, ctx) {
     for (const handler of [...(state.registry.handlers.get(event.type) ?? [])]) {
       if (ctx.signal.aborted) return;
       try {
-        await handler?.(event, ctx);
+        const result = await handler?.(event, ctx);
+        if (event.type === "turn_end" && (result?.entries?.length || result?.continue))
+          withoutEffect("The result of a turn_end handler", "use pi.sendMessage or pi.appendEntry", "warning");
       } catch (error) {
         report(event.type, error);
       }
@@ -134,4 +154,4 @@ function fill({ message, assistantMessageEvent: update }) {
   update.partial = message;
 }
 
-module.exports = { handle, deliver, customMessage };
+module.exports = { handle, deliver, withSystem, customMessage };

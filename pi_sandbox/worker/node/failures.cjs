@@ -13,13 +13,13 @@ function explain(error) {
   let message = String(error.message || error.name).replace(/\nRequire stack:[^]*/, "");
   if (code === "MODULE_NOT_FOUND")
     message += ". An extension with other files or dependencies must be a folder that holds them.";
-  else if (message.startsWith("ParseError: Unexpected character '\ufffd'")) message += "\nSave the file as UTF-8.";
   else if (code === "EACCES" && path) message += ". The sandbox needs a read:PATH or write:PATH permission for it.";
   else if (code === "EPERM" && syscall)
     message += ". The sandbox forbids it: use fetch() for HTTP and pi.exec() for programs.";
   const frames = String(error.stack)
     .split("\n")
-    .filter((line) => /^\s+at /.test(line) && !NOT_THE_AUTHORS.some((place) => line.includes(place)));
+    .filter((line) => /^\s+at /.test(line) && !NOT_THE_AUTHORS.some((place) => line.includes(place)))
+    .map(require("./loader.cjs").asWritten);
   const traceback = frames.length ? `${error.name}:\n${frames.join("\n")}\n` : "";
   return { message: message.slice(0, MAX_TEXT), traceback: traceback.slice(0, MAX_TEXT) };
 }
@@ -35,6 +35,18 @@ function report(event, error) {
 
 /** @type {(member: string, why: string) => Error} */
 const notSupported = (member, why) => new Error(`${member} is not supported in pi-sandbox: ${why}.`);
+
+/** @type {Set<string>} */
+const said = new Set();
+
+/**
+ * For a member that no safety can rest on: it does nothing, and the user is told once.
+ * @type {(member: string, why: string, level?: "info" | "warning") => void}
+ */
+function withoutEffect(member, why, level = "info") {
+  if (!said.has(member)) tell("Notify", { message: `${member} has no effect in pi-sandbox: ${why}.`, level });
+  said.add(member);
+}
 
 /**
  * Members that throw when called.
@@ -59,4 +71,4 @@ function refuseOptions(member, options, names) {
   if (name) throw notSupported(`The option ${name} of ${member}`, "leave it out");
 }
 
-module.exports = { explain, report, notSupported, unsupported, refuseOptions };
+module.exports = { explain, report, notSupported, unsupported, withoutEffect, refuseOptions };

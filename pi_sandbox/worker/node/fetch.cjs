@@ -1,5 +1,7 @@
 // `fetch` through the host, which checks each request and each redirect against the extension's permissions.
 "use strict";
+const { notSupported } = require("./failures.cjs");
+const { NO_KEY } = require("./models.cjs");
 const { HostError, ask, tell } = require("./wire.cjs");
 
 const MAX_REDIRECTS = 20;
@@ -64,6 +66,8 @@ async function fetch(input, init) {
   const { headers, redirect } = request;
   const signal = init?.signal ?? request.signal;
   let [url, method] = [new URL(request.url), request.method];
+  if (`${url} ${[...headers]}`.includes(NO_KEY))
+    throw notSupported("Sending a provider's key with fetch", "the host keeps the key, and complete() needs none");
   let body = Buffer.from(await request.arrayBuffer()).toString("base64");
   for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
     const stream = await newStream(signal);

@@ -10,10 +10,12 @@ if (major < 20 || (major === 20 && minor < 3)) {
 
 const { makeApi } = require("./api.cjs");
 const { beginEra, inCurrentEra, setLastingTimeout } = require("./background.cjs");
+const { adaptNode } = require("./builtins.cjs");
+const bus = require("./bus.cjs");
 const { makeContext } = require("./context.cjs");
 const events = require("./events.cjs");
 const { explain, report } = require("./failures.cjs");
-const { importFactory } = require("./modules.cjs");
+const { importFactory } = require("./loader.cjs");
 const { Registry, state } = require("./state.cjs");
 const wire = require("./wire.cjs");
 
@@ -22,14 +24,14 @@ const SIGNAL_LEAD_MS = 100;
 
 /** @type {Map<number, {controller: AbortController, ended: Promise<unknown>, giveUp(): void}>} */
 const serving = new Map();
-/** @type {Function} */
-let factory;
+/** @type {Function[]} One for each entry of a package. */
+const factories = [];
 let endEra = () => {};
 
 async function setUp() {
   const registry = new Registry();
   endEra = beginEra();
-  await inCurrentEra(() => factory(makeApi(registry)));
+  for (const factory of factories) await inCurrentEra(() => factory(makeApi(registry)));
   state.registry = registry;
   registry.live = true;
   registry.changed();
@@ -46,7 +48,8 @@ function registered(table, name) {
 const CALLS = {
   async Load(call) {
     state.load = call;
-    factory = await importFactory(call.entry);
+    adaptNode();
+    for (const entry of call.entries ?? [call.entry]) factories.push(await importFactory(entry));
     await setUp();
   },
   Renew() {
@@ -69,8 +72,7 @@ const CALLS = {
   Complete: async (call) =>
     (await registered(state.registry.commands, call.name).getArgumentCompletions?.(call.prefix)) ?? [],
   Render: (call) => require("./renderers.cjs").render(call),
-  BusMessage: (call) =>
-    Promise.all((state.registry.listeners.get(call.topic) ?? []).map(async (hear) => hear?.(call.data))),
+  BusMessage: bus.receive,
 };
 
 /** @type {(id: number, name: string, body: any) => void} */

@@ -1,27 +1,52 @@
-// `ctx.modelRegistry`, and pi-ai's `complete`. The host makes the request, so the extension never holds a key.
+// `ctx.modelRegistry`, and pi-ai's `complete` and `stream`. The host makes the request, so the extension holds no key.
 "use strict";
-const { refuseOptions, unsupported } = require("./failures.cjs");
+const { library } = require("./cache.cjs");
+const { refuseOptions, unsupported, withoutEffect } = require("./failures.cjs");
 const { ask, askSync } = require("./wire.cjs");
 
-/** @typedef {{provider: string, id: string, api?: string}} Model */
+/** @typedef {import("@earendil-works/pi-ai").Model<any>} Model */
+/** @typedef {import("@earendil-works/pi-ai").AssistantMessage} Reply */
+/** @typedef {import("@earendil-works/pi-ai").Context} Context */
+/** @typedef {import("@earendil-works/pi-coding-agent").ModelRegistry} Registry */
+
+// Extensions fetch a key only to hand it back to `complete`, and give up without one.
+const NO_KEY = "pi-sandbox-keeps-the-key";
 
 /** @type {() => Model[]} */
 const available = () => askSync("ListModels");
 /** @type {(provider: string, id: string) => Model | undefined} */
 const find = (provider, id) => available().find((model) => model.provider === provider && model.id === id);
+/** @type {(provider: string) => boolean} */
+const isSetUp = (provider) => available().some((model) => model.provider === provider);
 
-/**
- * @param {Model} model
- * @param {{messages: unknown[], systemPrompt?: string, tools?: unknown[]}} context
- * @param {{signal?: AbortSignal, maxTokens?: number, reasoning?: string, reasoningEffort?: string}} options
- */
-async function complete({ provider, id, api }, { messages, systemPrompt, tools }, options = {}) {
+/** @type {(model: Model, stopReason: "aborted" | "error", errorMessage?: string) => Reply} */
+function noReply({ api, provider, id }, stopReason, errorMessage) {
+  const nothing = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 };
+  const usage = { ...nothing, totalTokens: 0, cost: { ...nothing, total: 0 } };
+  return {
+    role: "assistant",
+    content: [],
+    api,
+    provider,
+    model: id,
+    usage,
+    stopReason,
+    errorMessage,
+    timestamp: Date.now(),
+  };
+}
+
+/** @type {(model: Model, context: Context, options?: any) => Promise<Reply>} */
+async function complete(model, context, { signal, maxTokens, reasoning, reasoningEffort } = {}) {
+  const ai = context.messages.some(({ role }) => role === "system") && library("ai-light");
+  const tools = ai ? [...(context.tools ?? []), ...ai.getCurrentTools(context.messages)] : context.tools;
   refuseOptions("complete", { tools: tools?.length }, ["tools"]);
-  const { signal, maxTokens, reasoning, reasoningEffort } = options;
   const request = {
-    model: `${provider}/${id}`,
-    messages,
-    systemPrompt,
+    model: `${model.provider}/${model.id}`,
+    messages: context.messages.filter(({ role }) => role !== "system"),
+    systemPrompt: [context.systemPrompt, ai && ai.getCurrentSystemPrompt(context.messages)]
+      .filter(Boolean)
+      .join("\n\n"),
     maxTokens,
     thinkingLevel: reasoning ?? reasoningEffort,
   };
@@ -29,40 +54,99 @@ async function complete({ provider, id, api }, { messages, systemPrompt, tools }
     return await ask("CallModel", request, signal);
   } catch (error) {
     if (!signal?.aborted) throw error;
-    return { role: "assistant", content: [], api, provider, model: id, stopReason: "aborted", timestamp: Date.now() };
+    return noReply(model, "aborted");
   }
 }
 
-const NO_KEYS = "extensions are never given API keys; ctx.modelRegistry.complete() calls a model without one";
-const NO_STREAMS = "use complete()";
+/**
+ * The events of a reply, sent together once it is whole.
+ * @type {(model: Model, context: Context, options?: any) => import("@earendil-works/pi-ai").AssistantMessageEventStream}
+ */
+function stream(model, context, options) {
+  const events = library("ai-light").createAssistantMessageEventStream();
+  /** @param {Reply} partial */
+  function tell(partial) {
+    const reason = partial.stopReason;
+    if (reason === "error" || reason === "aborted") return events.push({ type: "error", reason, error: partial });
+    events.push({ type: "start", partial });
+    partial.content.forEach((block, contentIndex) => {
+      const kind = block.type.toLowerCase();
+      const text =
+        block.type === "toolCall"
+          ? JSON.stringify(block.arguments)
+          : block.type === "text"
+            ? block.text
+            : block.thinking;
+      const whole = block.type === "toolCall" ? { toolCall: block } : { content: text };
+      events.push({ type: `${kind}_start`, contentIndex, partial });
+      events.push({ type: `${kind}_delta`, contentIndex, partial, delta: text });
+      events.push({ type: `${kind}_end`, contentIndex, partial, ...whole });
+    });
+    events.push({ type: "done", reason, message: partial });
+  }
+  complete(model, context, options).then(tell, (error) => tell(noReply(model, "error", error.message)));
+  return events;
+}
 
-/** @type {any} */
+/** @type {(type: string, provider?: string) => any[]} */
+const ofType = (type, provider) =>
+  type === "chat" ? available().filter((model) => !provider || model.provider === provider) : [];
+/** @type {(type: string, provider: string, id: string) => any} */
+const findOfType = (type, provider, id) => ofType(type, provider).find((model) => model.id === id);
+
+/** Those of `pi` too. */
+const providers = {
+  ...unsupported("pi", ["registerProvider"], "add the provider to models.json"),
+  unregisterProvider(/** @type {string} */ _name) {},
+  registerVirtualModel: () => withoutEffect("pi.registerVirtualModel", "an extension cannot route requests"),
+  unregisterVirtualModel() {},
+};
+
+/** @type {Pick<Registry, keyof Registry> & {completeSimple: unknown}} */
 const modelRegistry = {
   getAll: available,
   getAvailable: available,
   find,
-  hasConfiguredAuth: (/** @type {Model} */ model) => Boolean(find(model.provider, model.id)),
+  findOfType,
+  getModelOfType: findOfType,
+  getModelsOfType: ofType,
+  getAvailableOfType: async (type, provider) => ofType(type, provider),
+  refresh: async () => ({ aborted: false, errors: new Map() }),
+  getError: () => undefined,
+  getProvider: () => undefined,
+  getProviderDisplayName: (provider) => provider,
+
+  hasConfiguredAuth: (model) => isSetUp(model.provider),
+  isUsingOAuth: () => false,
+  getProviderAuthStatus: (provider) => ({ configured: isSetUp(provider) }),
+  getApiKeyAndHeaders: async ({ provider }) =>
+    isSetUp(provider) ? { ok: true, apiKey: NO_KEY, headers: {} } : { ok: false, error: `${provider} is not set up` },
+  getApiKeyForProvider: async (provider) => (isSetUp(provider) ? NO_KEY : undefined),
+  getProviderAuth: async (provider) => (isSetUp(provider) ? { auth: { apiKey: NO_KEY } } : undefined),
+
   complete,
   completeSimple: complete,
-  ...unsupported(
-    "ctx.modelRegistry",
-    ["getApiKey", "getApiKeyAndHeaders", "getApiKeyForProvider", "getProviderAuth"],
-    NO_KEYS,
-  ),
-  ...unsupported("ctx.modelRegistry", ["stream", "streamSimple", "classify", "findOfType"], NO_STREAMS),
-  ...unsupported(
-    "ctx.modelRegistry",
-    ["registerProvider", "unregisterProvider", "refresh"],
-    "providers come from models.json",
-  ),
+  stream,
+  streamSimple: stream,
+  ...unsupported("ctx.modelRegistry", ["classify", "generateImages"], "there are only chat models"),
+
+  ...providers,
+  getRegisteredProviderConfig: () => undefined,
+  getRegisteredNativeProvider: () => undefined,
+  getRegisteredProviderIds: () => [],
 };
+// Its name before Pi had `getApiKeyAndHeaders`.
+Object.assign(modelRegistry, {
+  getApiKey: (/** @type {Model} */ model) => modelRegistry.getApiKeyForProvider(model.provider),
+});
 
 /** What replaces pi-ai's own. */
 const aiMembers = {
   complete,
   completeSimple: complete,
-  ...unsupported("pi-ai", ["stream", "streamSimple"], NO_STREAMS),
-  ...unsupported("pi-ai", ["getEnvApiKey"], NO_KEYS),
+  stream,
+  streamSimple: stream,
+  getEnvApiKey: (/** @type {string} */ provider) => (isSetUp(provider) ? NO_KEY : undefined),
 };
 
-module.exports = { modelRegistry, aiMembers };
+module.exports = { NO_KEY, modelRegistry, providers, aiMembers };

@@ -1,8 +1,6 @@
-// Imports the extension as Pi does, with jiti. Each library it names is loaded only when a member is first used.
+// The modules that Pi gives to extensions. Each library is loaded only when a member is first used.
 "use strict";
-const { watchTimers } = require("./background.cjs");
-const { library, settings } = require("./settings.cjs");
-const { state } = require("./state.cjs");
+const { library } = require("./cache.cjs");
 
 /**
  * A module that takes each member from the first of its layers to have it.
@@ -63,34 +61,4 @@ function virtualModules() {
   return modules;
 }
 
-/**
- * Replace members of one of Node's modules with ones that are loaded on first use.
- * @type {(owner: object, names: string[], source: () => any) => void}
- */
-function replace(owner, names, source) {
-  for (const name of names) {
-    /** @type {unknown} */
-    let assigned;
-    Object.defineProperty(owner, name, { get: () => assigned ?? source()[name], set: (value) => (assigned = value) });
-  }
-}
-
-/** @type {(entry: string) => Promise<Function>} */
-async function importFactory(entry) {
-  process.env.PI_CODING_AGENT_DIR = settings.agentDir;
-  // Styled lines end up in the terminal, though libraries can detect none here.
-  if (state.load.mode === "tui") process.env.FORCE_COLOR = "3";
-  watchTimers();
-  replace(globalThis, ["fetch"], () => require("./fetch.cjs"));
-  replace(require("node:fs"), ["watch"], () => require("./watch.cjs"));
-  const starters = ["exec", "execFile", "execSync", "execFileSync", "spawn", "spawnSync", "fork"];
-  replace(require("node:child_process"), starters, () => require("./programs.cjs").childProcess);
-
-  const options = { fsCache: settings.cache, tryNative: false, virtualModules: virtualModules() };
-  const factory = await library("jiti/lib/jiti").createJiti(entry, options).import(entry, { default: true });
-  if (typeof factory !== "function")
-    throw new TypeError("it has no factory. Write `export default function (pi) { ... }`.");
-  return factory;
-}
-
-module.exports = { importFactory };
+module.exports = { provided: virtualModules() };

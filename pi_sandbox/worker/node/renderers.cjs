@@ -1,7 +1,7 @@
 // Draws an extension's tool calls, tool results, messages and entries as lines.
 "use strict";
 const { linesOf, look } = require("./components.cjs");
-const { library } = require("./settings.cjs");
+const { library } = require("./cache.cjs");
 const { state } = require("./state.cjs");
 
 const CALLS_REMEMBERED = 100;

@@ -1,13 +1,22 @@
 // `ctx.sessionManager`. Each getter asks the host, so nothing here can be out of date.
 "use strict";
 const path = require("node:path");
-const { unsupported } = require("./failures.cjs");
+const { library } = require("./cache.cjs");
 const { state } = require("./state.cjs");
 const { askSync } = require("./wire.cjs");
 
 const facts = () => askSync("GetSession");
 
-/** @type {import("@earendil-works/pi-coding-agent").ExtensionContext["sessionManager"]} */
+/** @returns {import("@earendil-works/pi-coding-agent").SessionManager} Pi's own class, holding the same entries. */
+function copy() {
+  const entries = [sessionManager.getHeader(), ...sessionManager.getEntries()];
+  const manager = library("agent-light").SessionManager.inMemory(state.load.cwd, undefined, entries);
+  const { leafId } = facts();
+  leafId ? manager.branch(leafId) : manager.resetLeaf();
+  return manager;
+}
+
+/** @type {import("@earendil-works/pi-coding-agent").ExtensionContext["sessionManager"] & {buildSessionContext(): unknown}} */
 const sessionManager = {
   getCwd: () => state.load.cwd,
   getSessionId: () => facts().id,
@@ -20,11 +29,11 @@ const sessionManager = {
   getBranch: (fromId) => askSync("GetEntries", { branch: true, fromId }),
   getEntry: (id) => askSync("GetEntry", { id }) ?? undefined,
   getLeafEntry: () => askSync("GetEntry") ?? undefined,
-  ...unsupported(
-    "ctx.sessionManager",
-    ["getHeader", "getTree", "buildContextEntries", "buildSessionProjection"],
-    "use getEntries() or getBranch()",
-  ),
+  getHeader: () => ({ type: "session", version: 3, id: facts().id, timestamp: "", cwd: state.load.cwd }),
+  getTree: () => copy().getTree(),
+  buildContextEntries: () => copy().buildContextEntries(),
+  buildSessionProjection: () => copy().buildSessionProjection(),
+  buildSessionContext: () => copy().buildSessionContext(),
 };
 
 module.exports = { sessionManager };

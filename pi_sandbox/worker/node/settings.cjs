@@ -1,4 +1,4 @@
-// What the host passes on the command line (host/node.py), and the libraries that `setup` has bundled.
+// What the host passes on the command line (packages/node.py).
 "use strict";
 
 /**
@@ -10,7 +10,4 @@
 /** @type {{libraries: string, cache: string, agentDir: string, events: Record<string, Rule>}} */
 const settings = JSON.parse(process.argv.splice(2)[0]);
 
-/** @type {(name: string) => any} */
-const library = (name) => require(`${settings.libraries}/${name}.cjs`);
-
-module.exports = { settings, library };
+module.exports = { settings };

@@ -1,7 +1,7 @@
 // Runs an extension's tools, and lends it the agent's built-in ones to wrap.
 "use strict";
 const { notSupported, refuseOptions } = require("./failures.cjs");
-const { library } = require("./settings.cjs");
+const { library } = require("./cache.cjs");
 const { state } = require("./state.cjs");
 const { ask, askSync, tell } = require("./wire.cjs");
 

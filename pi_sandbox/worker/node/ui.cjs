@@ -1,6 +1,6 @@
 // `ctx.ui`. The host draws all of it, under the extension's name.
 "use strict";
-const { notSupported, report, unsupported } = require("./failures.cjs");
+const { withoutEffect } = require("./failures.cjs");
 const { state } = require("./state.cjs");
 const { HostError, ask, askSync, tell } = require("./wire.cjs");
 
@@ -9,12 +9,7 @@ const { HostError, ask, askSync, tell } = require("./wire.cjs");
 const components = () => require("./components.cjs");
 const working = () => require("./working.cjs");
 const HOST_DRAWS = "the host alone decides how the conversation looks";
-
-/**
- * Only the look is lost, so the user is told and the extension goes on.
- * @type {(name: string) => () => void}
- */
-const cosmetic = (name) => () => report("ui", notSupported(`ctx.ui.${name}`, HOST_DRAWS));
+const OWN_KEYS = "an extension gets only the keys typed into its own ctx.ui.custom()";
 
 /** @type {(key: string, content: any, placement?: string) => void} */
 function setWidget(key, content, placement) {
@@ -43,15 +38,19 @@ const SHARED = {
     return success ? { success } : { success, error: 'An extension can choose only "dark" or "light".' };
   },
   getEditorComponent: () => undefined,
-  setWorkingVisible: cosmetic("setWorkingVisible"),
-  setHiddenThinkingLabel: cosmetic("setHiddenThinkingLabel"),
-  setToolsExpanded: cosmetic("setToolsExpanded"),
-  ...unsupported("ctx.ui", ["getTheme", "getAllThemes", "getToolsExpanded"], HOST_DRAWS),
-  ...unsupported(
-    "ctx.ui",
-    ["setEditorComponent", "addAutocompleteProvider", "onTerminalInput"],
-    "an extension gets no keys but those typed into its own ctx.ui.custom()",
-  ),
+  getAllThemes: () => ["dark", "light"].map((name) => ({ name, path: undefined })),
+  getTheme: (name) => (["dark", "light"].includes(name) ? components().themeNamed(name) : undefined),
+  getToolsExpanded: () => false,
+  // Asking for what is so already needs no word.
+  setToolsExpanded: (expanded) => void (expanded && withoutEffect("ctx.ui.setToolsExpanded", HOST_DRAWS)),
+  setWorkingVisible: (visible) => void (visible || withoutEffect("ctx.ui.setWorkingVisible", HOST_DRAWS)),
+  setHiddenThinkingLabel: (label) => void (label && withoutEffect("ctx.ui.setHiddenThinkingLabel", HOST_DRAWS)),
+  setEditorComponent: (factory) => void (factory && withoutEffect("ctx.ui.setEditorComponent", OWN_KEYS)),
+  addAutocompleteProvider: () => withoutEffect("ctx.ui.addAutocompleteProvider", OWN_KEYS),
+  onTerminalInput() {
+    withoutEffect("ctx.ui.onTerminalInput", OWN_KEYS);
+    return () => {};
+  },
 };
 
 /**

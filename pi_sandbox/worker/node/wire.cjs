@@ -2,7 +2,7 @@
 "use strict";
 const fs = require("node:fs");
 const net = require("node:net");
-const { library } = require("./settings.cjs");
+const { library } = require("./cache.cjs");
 
 const [CALL, REPLY, ERROR, CANCEL] = [0, 1, 2, 3];
 const [READ_FD, WRITE_FD] = [3, 4];
