@@ -14,9 +14,11 @@ from pi_core.agent.agent import Agent
 from pi_core.agent.conversation import Conversation
 from pi_core.agent.project import Project
 from pi_core.agent.toolset import ToolChoice
+from pi_core.frontends import login
 from pi_core.model import ThinkingLevel
 from pi_core.providers.choice import Asked, choose_model
 from pi_core.providers.models import Models
+from pi_core.providers.proxy import with_proxy_setting
 from pi_core.resources.loader import ResourceOptions
 from pi_core.sessions.store import choose_session, sessions_folder
 from pi_core.settings import Settings, load_settings
@@ -82,7 +84,8 @@ async def assemble(
         folders = (os.path.realpath(absolute(name, places.project)) for name in named)
         places = replace(places, sessions=tuple(map(Path, folders)))
         # A key's command must not be found in the project, such as in its activated virtualenv.
-        models = Models(places.agent_dir, programs.environment(places), config.api_key)
+        outside = with_proxy_setting(programs.environment(places), settings.http_proxy)
+        models = Models(places.agent_dir, outside, config.api_key)
         audit, ui = Audit(places, models.secrets), make_ui(access)
         stack.callback(audit.close)
         folder = _sessions_folder(config, named)
@@ -127,6 +130,7 @@ async def assemble(
             ui=ui,
             tasks=tasks,
         )
+        login.register(agent)
         toolbox.variables = lambda: _session_variables(conversation)
         toolbox.obeyed = lambda: (
             policy.paths()

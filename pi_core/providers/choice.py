@@ -26,6 +26,7 @@ def choose_model(
 ) -> tuple[Model | None, ThinkingLevel]:
     """The command line's choice, else the session's, else the settings'. With none, `models.why_none` says why."""
     model, level = None, None
+    models.usual_levels = settings.model_thinking_levels
     if asked.model or asked.provider:
         model, level = models.resolve(asked.model, asked.provider, asked.thinking)
         models.named_by_user = True
@@ -57,7 +58,7 @@ def _usual(models: Models, asked: Asked, settings: Settings) -> Chosen:
     provider, model_id = settings.default_provider, settings.default_model
     patterns, default = asked.models or settings.enabled_models, None
     if provider or model_id:
-        default = models.restore(provider, model_id, "The settings' default")
+        default = models.restore(provider, model_id, "In settings.json, the default")
         if not (default or asked.models):
             return None, None
     if not patterns:

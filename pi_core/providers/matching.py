@@ -14,7 +14,7 @@ from pi_core.text import one_line
 
 Providers = Mapping[str, Provider]
 # JavaScript's localeCompare, by which Pi finds the newest id, puts punctuation in this order, before digits.
-_COLLATION = str.maketrans("_-:.@/", "\1\2\3\4\5\6")
+_COLLATION = {ord(mark): place for place, mark in enumerate(" _-,:.()[]@/+~")}
 
 
 class Match(NamedTuple):

@@ -23,9 +23,9 @@ if TYPE_CHECKING:
     from pi_core.providers.replay import Replay
 
 NO_MODEL_HELP = """\
-No model is set up yet. Do one of these, then start again:
-  Hosted model    export ANTHROPIC_API_KEY=...
-                  (or OPENAI_API_KEY, GEMINI_API_KEY, OPENROUTER_API_KEY, GROQ_API_KEY, DEEPSEEK_API_KEY)
+No model is set up yet. Do one of these:
+  Hosted model    type /login in the terminal session, and give it an API key
+                  (or export ANTHROPIC_API_KEY, OPENAI_API_KEY, GEMINI_API_KEY or the like, and start again)
   Ollama          pi-sandbox --model ollama/MODEL
   Another server  describe it in ~/.pi/agent/models.json (see docs/models.md)
 To look around with no key, run: pi-sandbox demo"""
@@ -34,7 +34,8 @@ To look around with no key, run: pi-sandbox demo"""
 class Models:
     def __init__(self, agent_dir: Path, environ: Mapping[str, str], api_key: str | None = None) -> None:
         self._configs = read_providers(agent_dir / "models.json")
-        self._stored = read_credentials(agent_dir / "auth.json")
+        self._auth_file = agent_dir / "auth.json"
+        self._stored = read_credentials(self._auth_file)
         self._api_key = api_key
         self._network = Network(environ, Secrets(agent_dir))
         self._network.secrets.remember([api_key or ""])
@@ -57,6 +58,7 @@ class Models:
         self.replay: Replay | None = None
         # The user's thinking level for each model, by "provider/id".
         self.usual_levels: Mapping[str, ThinkingLevel] = {}
+        self._patterns: list[str] = []
         self._favourites: dict[Match, ThinkingLevel | None] = {}
 
     @property
@@ -147,6 +149,7 @@ class Models:
 
     def favour(self, pattern: str) -> bool:
         """Add the usable models that a glob matches, or the one that a name does. False when there is none."""
+        self._patterns.append(pattern)
         name, level = matching.split_level(pattern)
         found = matching.expand(self._providers, name)
         for match in found:
@@ -187,6 +190,23 @@ class Models:
             self._favourites = {m: level for m, level in self._favourites.items() if m.provider.name != name}
 
     # Keys.
+
+    @property
+    def key_holders(self) -> Mapping[str, RemoteProvider]:
+        """The providers that a stored key can belong to."""
+        return self._remote
+
+    async def store_key(self, name: str, key: str | None) -> None:
+        """Put a key in auth.json, or with None take it out. It counts from the next request."""
+        from pi_core.providers.auth_file import set_key
+
+        await set_key(self._auth_file, name, key)
+        self._stored = read_credentials(self._auth_file)
+        self._remote[name].use_stored(self._stored.get(name, {}))
+        self._network.secrets.remember(self._remote[name].plain_secrets())
+        patterns, self._patterns = self._patterns, []
+        for pattern in patterns:
+            self.favour(pattern)
 
     def credential_variables(self) -> frozenset[str]:
         return self._credential_variables

@@ -1,6 +1,5 @@
 """Which proxy, if any, the user wants between this machine and a host."""
 
-import ipaddress
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -53,6 +52,8 @@ def _covers(entry: str, host: str, port: int) -> bool:
         return int(found[2]) == port and _covers(found[1], host, port)
     if entry == "*":
         return True
+    import ipaddress
+
     try:
         address = ipaddress.ip_address(host)
     except ValueError:

@@ -9,6 +9,7 @@ import pytest
 from pi_core.providers.choice import Asked, choose_model
 from pi_core.providers.models import Models
 from pi_core.settings import Settings
+from rig import Rpc
 
 OAUTH = {"type": "oauth", "access": "a", "refresh": "r", "expires": 1}
 OFFICE = {"baseUrl": "http://127.0.0.1", "api": "openai-completions", "apiKey": "$OFFICE", "models": [{"id": "m"}]}
@@ -62,6 +63,7 @@ def test_it_stops_and_says_why(tmp_path, given, cause):
         ({"session": ("groq", "m"), "settings": {"defaultProvider": "nowhere"}}, "groq/m:medium"),
         ({"auth": {"anthropic": OAUTH, "xai": {"type": "api_key", "key": "k"}}}, "xai/grok-4.7:medium"),
         ({"auth": {"groq": OAUTH}}, "groq/openai/gpt-oss-120b:medium"),
+        ({"settings": {"modelThinkingLevels": {"groq/openai/gpt-oss-120b": "low"}}}, "groq/openai/gpt-oss-120b:low"),
         ({"environ": {"HF_TOKEN": "for-downloads"}}, "No model is set up"),
     ],
 )
@@ -75,3 +77,16 @@ def test_no_request_is_made_until_the_user_chooses(make_rig):
     status, _, err = rig.cli("-p", "private")
     assert (status, rig.model.requests) == (1, []) and "openai-codex/m cannot be used" in err
     assert rig.cli("-p", "private", "--provider", "scripted")[:2] == (0, "answer\n")
+
+
+def test_switching_to_a_session_whose_model_is_gone_sends_nothing(make_rig):
+    rig = make_rig({"text": "first"}, {"text": "second"})
+    assert rig.run("-p", "private")[0] == 0
+    (path,) = rig.agent.rglob("*.jsonl")
+    path.write_text(path.read_text().replace('"scripted"', '"gone"'))
+    del rig.command[1:]
+    rpc = Rpc(rig)
+    assert rpc.call({"type": "switch_session", "sessionPath": str(path)})["success"]
+    assert "session's model gone/m" in rpc.call({"type": "prompt", "message": "more"})["error"]
+    assert rpc.call({"type": "set_model", "provider": "scripted", "modelId": "m"})["success"]
+    assert (rpc.close(), len(rig.model.requests)) == (0, 1)

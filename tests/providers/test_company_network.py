@@ -138,3 +138,13 @@ async def test_a_proxys_refusal(connect, authority, scheme, login, status, advic
     with inspecting_proxy(authority, None, status) as proxy:
         error = await connect(provider={"baseUrl": f"{scheme}://llm.test"}, environ={"ALL_PROXY": login + proxy}).fail()
     assert advice in str(error) and "secret" not in str(error) and error.retryable == retryable
+
+
+def test_the_command_obeys_the_setting(make_rig, authority):
+    rig = make_rig({"text": "through"})
+    models = rig.agent / "models.json"
+    models.write_text(models.read_text().replace(rig.model.url, "https://llm.test/v1"))
+    rig.env["NODE_EXTRA_CA_CERTS"] = str(authority / "ca.pem")
+    with inspecting_proxy(authority, rig.model.url) as proxy:
+        (rig.agent / "settings.json").write_text(f'{{"httpProxy": "http://{proxy}"}}')
+        assert rig.run("-p", "hi")[:2] == (0, "through\n")

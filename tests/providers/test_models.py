@@ -33,6 +33,7 @@ def configured(folder, environ=KEYS, **providers):
         ("anthropic/sonnet", None, ("anthropic", "claude-sonnet-5-6", None)),
         ("Anthropic/ Sonnet-4:low", None, ("anthropic", "claude-sonnet-4-6", "low")),
         ("Haiku 4.5", "anthropic", ("anthropic", "claude-haiku-4-5", None)),
+        ("openrouter/claude-opus", None, ("openrouter", "anthropic/claude-opus-5.6", None)),
         ("GPT-5.5", None, ("openai", "gpt-5.5", None)),
         ("openrouter/auto", None, ("openrouter", "auto", None)),
         (None, "deepseek", ("deepseek", "deepseek-v4-pro", None)),

@@ -82,6 +82,8 @@ class Editor:
         self.field.insert(marker)
 
     def remember(self, text: str) -> None:
+        if text.split(None, 1)[:1] == ["/login"]:
+            text = "/login"  # People type their key after it.
         if text and text not in self._history[-1:]:
             self._history = [*self._history[1 - MAX_HISTORY :], text]
         self._position = len(self._history)
