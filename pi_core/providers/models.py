@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pi_core.errors import UserError
+from pi_core.manual import docs_page
 from pi_core.messages import AssistantMessage
 from pi_core.model import Exchange, Model, ModelRequest, ProviderError, ThinkingLevel
 from pi_core.providers import catalog, matching
@@ -22,12 +23,13 @@ from pi_core.text import one_line
 if TYPE_CHECKING:
     from pi_core.providers.replay import Replay
 
-NO_MODEL_HELP = """\
+NO_MODEL_HELP = f"""\
 No model is set up yet. Do one of these:
   Hosted model    type /login in the terminal session, and give it an API key
-                  (or export ANTHROPIC_API_KEY, OPENAI_API_KEY, GEMINI_API_KEY or the like, and start again)
+                  or start with ANTHROPIC_API_KEY, OPENAI_API_KEY or the like set
   Ollama          pi-sandbox --model ollama/MODEL
-  Another server  describe it in ~/.pi/agent/models.json (see docs/models.md)
+  Another server  describe it in ~/.pi/agent/models.json
+                  see {docs_page("models")}
 To look around with no key, run: pi-sandbox demo"""
 
 

@@ -24,6 +24,7 @@ _USUAL_WINDOW = 4096
 # Errs towards too many tokens.
 _BYTES_PER_TOKEN = 3
 _IMAGE_TOKENS = 1000
+_IMAGE = rb'"data:image/[^"]*"|"data":"[\w+/=]+"'
 # Given a path and a body to post, or None to get. Returns the answer's body, or nothing if the server refuses.
 Ask = Callable[[str, dict[str, str] | None], Awaitable[bytes]]
 
@@ -50,7 +51,8 @@ def is_ollama(name: str, config: ProviderConfig) -> bool:
 class Ollama(RemoteProvider):
     def __init__(self, name: str, config: ProviderConfig, stored: StoredCredential, network: Network) -> None:
         super().__init__(name, config, stored, network)
-        self._windows: dict[str, int] = {}
+        # What the server last said of each model. None if it would not tell.
+        self._windows: dict[str, int | None] = {}
 
     def caveat(self, model_id: str) -> str | None:
         return None
@@ -58,7 +60,7 @@ class Ollama(RemoteProvider):
     async def stream(self, route: Route, request: ModelRequest, reply: AssistantMessage, exchange: Exchange) -> None:
         model_id = route.model.id
         window = await _window(partial(self._ask, route), model_id)
-        if window and window != self._windows.get(model_id):
+        if window != self._windows.get(model_id, 0):
             self._windows[model_id] = window
             self._routes.pop(model_id, None)
         route = self.route(model_id)
@@ -69,8 +71,10 @@ class Ollama(RemoteProvider):
 
     def _settings(self, model_id: str) -> ModelConfig:
         config: ModelConfig = merged({"cost": {"input": 0}}, super()._settings(model_id))
-        windows = [window for window in (config.get("contextWindow"), self._windows.get(model_id)) if window]
-        config["contextWindow"] = min(windows, default=_USUAL_WINDOW)
+        # Until the server has been asked, a low guess would compact a resumed session for nothing.
+        if model_id in self._windows:
+            windows = filter(None, (config.get("contextWindow"), self._windows[model_id]))
+            config["contextWindow"] = min(windows, default=_USUAL_WINDOW)
         return config
 
     async def _ask(self, route: Route, path: str, body: dict[str, str] | None) -> bytes:
@@ -94,26 +98,25 @@ class _SizeCheck:
     async def payload(self, payload: dict[str, Any]) -> dict[str, Any]:
         if self._exchange.wants_payload:
             payload = await self._exchange.payload(payload)
-        text, images = re.subn(rb'"data:image/[^"]*"', b"", encode(payload))
+        text, images = re.subn(_IMAGE, b"", encode(payload))
         if (tokens := len(text) // _BYTES_PER_TOKEN + images * _IMAGE_TOKENS) > self._window:
             raise ProviderError(
                 f"The prompt, about {tokens:,} tokens, does not fit Ollama's context window of {self._window:,}, and "
-                "Ollama would drop its start. Raise the limit, as in OLLAMA_CONTEXT_LENGTH=64000 ollama serve, "
-                "and any contextWindow in models.json.",
+                "Ollama would drop its start. Raise the limit, as in OLLAMA_CONTEXT_LENGTH=64000 ollama serve. "
+                "If this figure stays, set the model's contextWindow in models.json.",
                 overflow=True,
             )
         return payload
 
 
 async def _window(ask: Ask, model_id: str) -> int | None:
-    """None if the server does not tell. If it is down, the request itself says so."""
-    with suppress(ProviderError, msgspec.DecodeError, RecursionError):
-        running = await ask("/api/ps", None)
-        if running and not _loaded_window(running, model_id):
-            # With no prompt, this only loads the model.
-            await ask("/api/generate", {"model": model_id})
-            running = await ask("/api/ps", None)
-        if running and (window := _loaded_window(running, model_id)):
+    """None if the server does not tell, as behind a gateway that passes on only the chat API."""
+    with suppress(msgspec.DecodeError, RecursionError):
+        if window := _loaded_window(await ask("/api/ps", None), model_id):
+            return window
+        # With no prompt, this only loads the model.
+        await ask("/api/generate", {"model": model_id})
+        if window := _loaded_window(await ask("/api/ps", None), model_id):
             return window
         return _declared_window(msgspec.json.decode(await ask("/api/show", {"model": model_id}), type=_Details))
     return None

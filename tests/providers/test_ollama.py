@@ -42,6 +42,7 @@ async def ollama(tmp_path, line_to):
 
 
 async def test_a_prompt_that_would_be_cut_is_not_sent_until_the_window_is_raised(ollama):
+    assert ollama.model.context_window == 128_000
     ollama.server.window = 8192
     long = UserMessage("word " * 10_000)
     error = await ollama.fail(long)
