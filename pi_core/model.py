@@ -46,6 +46,10 @@ class ModelRequest(Struct, kw_only=True):
     thinking_level: ThinkingLevel = "off"
     session_id: str | None = None
     max_tokens: int | None = None
+    # "none" for a request that no other will begin like, as writing to a cache costs more.
+    cache_retention: Literal["none", "short", "long"] = "short"
+    # Tokens by thinking level, in place of the usual ones, for models that take a budget.
+    thinking_budgets: dict[str, int] = {}
 
 
 class ProviderError(Exception):

@@ -39,6 +39,7 @@ class Settings(Struct, rename="camel"):
     default_thinking_level: ThinkingLevel | None = None
     model_thinking_levels: dict[str, ThinkingLevel] = {}
     http_proxy: str | None = None
+    thinking_budgets: dict[str, Count] = {}
     enabled_models: list[str] = []
     default_tools: list[str] | None = None
     session_dir: str | None = None

@@ -30,10 +30,7 @@ FIRST = ["anthropic", "openai", "google", "openrouter", "groq", "deepseek"]
 LEFT_OUT = {"github-copilot", "openai-codex", "google-ai-ultra", "radius", "typesafe"}
 VARIABLES = {"anthropic": ["ANTHROPIC_API_KEY"], "amazon-bedrock": ["AWS_BEARER_TOKEN_BEDROCK"]}
 # Reached through the vendor's Chat Completions endpoint, in place of its own protocol.
-BRIDGED = {
-    "mistral": "https://api.mistral.ai/v1",
-    "google": "https://generativelanguage.googleapis.com/v1beta/openai",
-}
+BRIDGED = {"mistral": "https://api.mistral.ai/v1"}
 UNUSED_FIELDS = {"id", "provider", "type", "inputLimits"}
 
 

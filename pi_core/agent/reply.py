@@ -147,6 +147,7 @@ class Requests:
         self._models, self._project, self._bus, self._work = models, project, bus, work
 
     async def send(self, call: ModelCall) -> ProviderError | None:
+        call.request.thinking_budgets = self._project.settings.thinking_budgets
         return await call.send()
 
     async def stream(self, request: ModelRequest, signal: Signal) -> tuple[AssistantMessage, ProviderError | None]:

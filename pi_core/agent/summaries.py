@@ -104,6 +104,7 @@ class Summarizer:
             system_prompt=_SYSTEM_PROMPT,
             messages=[UserMessage([TextContent("\n\n".join(sections))])],
             thinking_level=self._parts.conversation.thinking_level,
+            cache_retention="none",
         )
         return await self._parts.requests.complete(request, self._signal, summary=self._retry)
 

@@ -4,74 +4,103 @@ from typing import Any
 
 from msgspec import Struct
 from msgspec.json import Decoder
-from msgspec.structs import astuple
 
-from pi_core.messages import AssistantContent, ImageContent, ThinkingContent, ToolResultMessage
+from pi_core.messages import AssistantContent, ImageContent, ThinkingContent, ToolResultMessage, text_of
 from pi_core.model import ModelRequest, ThinkingLevel
 from pi_core.providers.assembly import Assembly, Part
+from pi_core.providers.billing import Bill, with_hour_cache
 from pi_core.providers.body import argument_text
+from pi_core.providers.caching import cache_mark, session_headers
 from pi_core.providers.dialect import Json
 from pi_core.providers.failures import ended_early, failure
-from pi_core.providers.history import Step, repaired, user_content
+from pi_core.providers.history import Step, repaired, user_content, without_error_images
 from pi_core.providers.route import Route
 from pi_core.providers.schemas import object_schema
+from pi_core.providers.thinking import (
+    BINDING_BETA,
+    INTERLEAVED_BETA,
+    claude_adaptive,
+    claude_budget,
+    effort_from_low,
+    marked_level,
+    marks_effort,
+)
 
-PATH = "/v1/messages"
 HISTORY_FIELD = "messages"
-_CACHE = {"cache_control": {"type": "ephemeral"}}
-_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192}
-_LEAST_BUDGET, _HIGH_BUDGET = 1024, 16_384
+_STREAMED_INPUT_BETA = "fine-grained-tool-streaming-2025-05-14"
+_EFFORT_MARKS_BETA = "mid-conversation-output-config-2026-07-01"
 
 
-def headers(route: Route) -> dict[str, str]:
-    beta = {"anthropic-beta": "thinking-binding-controls-2026-08-01"} if _binds_thinking(route) else {}
-    return {"anthropic-version": "2023-06-01", **beta}
+def path(route: Route) -> str:
+    return "/v1/messages"
 
 
-def _binds_thinking(route: Route) -> bool:
-    """Such a model refuses thinking whose earlier messages have changed, as they do in a `context` handler."""
-    return route.compat.get("supportsMidConvoEffort", False)
+def headers(request: ModelRequest, route: Route) -> dict[str, str]:
+    betas = []
+    if request.tools and not route.compat.get("supportsEagerToolInputStreaming", True):
+        betas.append(_STREAMED_INPUT_BETA)
+    if route.nearest_level(request.thinking_level) != "off" and not _adapts(route):
+        betas.append(INTERLEAVED_BETA)
+    if marks_effort(route):
+        betas += [_EFFORT_MARKS_BETA, BINDING_BETA]
+    names = ["x-session-affinity"] if route.compat.get("sendSessionAffinityHeaders") else []
+    beta = {"anthropic-beta": ",".join(betas)} if betas else {}
+    return {"anthropic-version": "2023-06-01", **beta, **session_headers(request, route, *names)}
+
+
+def _adapts(route: Route) -> bool:
+    return route.compat.get("forceAdaptiveThinking") or marks_effort(route)
 
 
 def payload(request: ModelRequest, route: Route, max_tokens: int) -> Json:
     body: Json = {"model": route.model.id, "stream": True, "max_tokens": max_tokens}
+    mark = cache_mark(request, route)
     if request.system_prompt.strip():
-        body["system"] = [{"type": "text", "text": request.system_prompt, **_CACHE}]
+        body["system"] = [{"type": "text", "text": request.system_prompt, **mark}]
     if request.tools:
+        # Without it, the server is silent until it has a whole argument, such as a file.
+        eager = {"eager_input_streaming": True} if route.compat.get("supportsEagerToolInputStreaming", True) else {}
         body["tools"] = [
-            {"name": tool.name, "description": tool.description, "input_schema": object_schema(tool.parameters)}
-            for tool in request.tools
+            {"name": t.name, "description": t.description, "input_schema": object_schema(t.parameters), **eager}
+            for t in request.tools
         ]
         if route.compat.get("supportsCacheControlOnTools", True):
-            body["tools"][-1] |= _CACHE
-    return body | _thinking(route, request.thinking_level, max_tokens) if route.model.reasoning else body
+            body["tools"][-1] |= mark
+    return body | _thinking(request, route, max_tokens) if route.model.reasoning else body
 
 
-def _thinking(route: Route, level: ThinkingLevel, max_tokens: int) -> Json:
-    if level != "off" and (route.compat.get("forceAdaptiveThinking") or _binds_thinking(route)):
-        thinking: Json = {"type": "adaptive", "display": "summarized"}
-        if _binds_thinking(route):
-            thinking["block_binding"] = {"prefix_mismatch_behavior": "drop_block"}
-        effort = route.effort(level)
-        return {"thinking": thinking, "output_config": {"effort": "low" if effort == "minimal" else effort}}
-    # The budget comes out of max_tokens, and must leave room for an answer.
-    budget = min(_BUDGETS.get(level, _HIGH_BUDGET), max_tokens // 2)
-    if level == "off" or budget < _LEAST_BUDGET:
-        return {"thinking": {"type": "disabled"}}
-    return {"thinking": {"type": "enabled", "budget_tokens": budget}}
+def _thinking(request: ModelRequest, route: Route, max_tokens: int) -> Json:
+    if request.thinking_level == "off" or not _adapts(route):
+        return {"thinking": claude_budget(request, max_tokens) or {"type": "disabled"}}
+    # Beside marks, this effort only has to stay the same, and below any cap that an organisation sets.
+    effort = "low" if marks_effort(route) else effort_from_low(route, request.thinking_level)
+    return {"thinking": claude_adaptive(binds=marks_effort(route)), "output_config": {"effort": effort}}
 
 
-def convert(step: Step, route: Route, last: bool) -> list[Json]:
-    message = step[0]
+def convert(step: Step, route: Route) -> list[Json]:
+    message, marks, said = step[0], [], []
     if message.role == "assistant":
         blocks, results = repaired(message, step[1], route.model)
-        said, heard = [_block(block, route) for block in blocks], [_result(result, route) for result in results]
+        results, images = without_error_images(results)
+        said = [_block(block, route) for block in blocks]
+        heard = [_result(result, route) for result in results] + [_block(block, route) for block in images]
+        if said and (level := marked_level(message, route)):
+            marks.append(_effort_mark(route, level))
     else:
-        said, heard = [], [_block(block, route) for block in user_content(message, route.model)]
-    if last and heard:
-        heard[-1] |= _CACHE
-    turns = ("assistant", [block for block in said if block]), ("user", heard)
-    return [{"role": role, "content": content} for role, content in turns if content]
+        heard = [_block(block, route) for block in user_content(message, route.model)]
+    turns = ("assistant", said), ("user", heard)
+    return marks + [{"role": role, "content": content} for role, content in turns if content]
+
+
+def conclude(items: list[Json], request: ModelRequest, route: Route) -> None:
+    if items[-1]["role"] == "user":
+        items[-1]["content"][-1] |= cache_mark(request, route)
+    if marks_effort(route):
+        items.append(_effort_mark(route, request.thinking_level))
+
+
+def _effort_mark(route: Route, level: ThinkingLevel) -> Json:
+    return {"role": "system", "content": [], "output_config": {"effort": effort_from_low(route, level)}}
 
 
 def _block(block: AssistantContent | ImageContent, route: Route) -> Json:
@@ -91,10 +120,9 @@ def _block(block: AssistantContent | ImageContent, route: Route) -> Json:
 
 
 def _result(result: ToolResultMessage, route: Route) -> Json:
-    content = [_block(block, route) for block in result.content]
-    # An error may hold only text.
-    is_error = result.is_error and all(block.type == "text" for block in result.content)
-    return {"type": "tool_result", "tool_use_id": result.tool_call_id, "content": content, "is_error": is_error}
+    has_image = any(block.type == "image" for block in result.content)
+    content = [_block(block, route) for block in result.content] if has_image else text_of(result.content)
+    return {"type": "tool_result", "tool_use_id": result.tool_call_id, "content": content, "is_error": result.is_error}
 
 
 class _Delta(Struct, gc=False):
@@ -116,11 +144,18 @@ class _Block(Struct):
     input: Any = None
 
 
-class _Usage(Struct):
+class _Details(Struct):
+    ephemeral_1h_input_tokens: int | None = None
+    thinking_tokens: int | None = None
+
+
+class _Usage(Bill):
     input_tokens: int | None = None
     output_tokens: int | None = None
     cache_read_input_tokens: int | None = None
     cache_creation_input_tokens: int | None = None
+    cache_creation: _Details | None = None
+    output_tokens_details: _Details | None = None
 
 
 class _Message(Struct):
@@ -148,7 +183,7 @@ class Stream:
         self._assembly = assembly
         self._reason: str | None = None
         self._parts: dict[int | None, Part[AssistantContent]] = {}
-        self._tokens = [0, 0, 0, 0]
+        self._tokens = [0] * 6
 
     def read(self, events: list[_Event]) -> None:
         for event in events:
@@ -200,6 +235,18 @@ class Stream:
 
     def _count(self, usage: _Usage | None) -> None:
         """Each report is a running total, and may leave out what an earlier one said."""
-        if usage:
-            self._tokens = [new or old for new, old in zip(astuple(usage), self._tokens, strict=True)]
-            self._assembly.count(*self._tokens)
+        if usage is None:
+            return
+        report = (
+            usage.input_tokens,
+            usage.output_tokens,
+            usage.cache_read_input_tokens,
+            usage.cache_creation_input_tokens,
+            (usage.output_tokens_details or _Details()).thinking_tokens,
+            (usage.cache_creation or _Details()).ephemeral_1h_input_tokens,
+        )
+        self._tokens = [new or old for new, old in zip(report, self._tokens, strict=True)]
+        self._assembly.count(*self._tokens[:-1])
+        counted = self._assembly.reply.usage
+        counted.cost = with_hour_cache(counted, self._tokens[-1], self._assembly.route)
+        self._assembly.bill(usage.total())

@@ -3,6 +3,9 @@
 import os
 from typing import Any, Generic, TypeVar
 
+from msgspec import UNSET
+from msgspec.structs import replace
+
 from pi_core import jsontext
 from pi_core.messages import (
     AssistantContent,
@@ -96,6 +99,11 @@ class Assembly:
         if reasoning > 0:
             usage.reasoning = min(reasoning, usage.output)
         usage.cost = self.route.cost(usage)
+
+    def bill(self, dollars: float | None) -> None:
+        """What the provider says it charged counts for more than our table of prices."""
+        if dollars is not None:
+            self.reply.usage.cost = replace(self.reply.usage.cost, total=dollars, unknown=UNSET)
 
     def identify(self, response_id: object, model: object) -> None:
         self.reply.response_id = str(response_id) if response_id else None

@@ -1,18 +1,18 @@
 """Builds a request's body. A long history is encoded once, not once a turn."""
 
 import asyncio
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from pi_core.jsontext import encode
-from pi_core.messages import Message
 from pi_core.model import Exchange, ModelRequest, ProviderError
 from pi_core.providers.dialect import Dialect
 from pi_core.providers.history import Step, image_sizes, steps
 from pi_core.providers.route import Route
+from pi_core.providers.thinking import marks_effort
 
 # Errs towards too many tokens, as it serves to leave room for the answer.
 _BYTES_PER_TOKEN = 3
@@ -46,9 +46,9 @@ class Bodies:
 
     async def build(self, dialect: Dialect, route: Route, request: ModelRequest, exchange: Exchange) -> list[bytes]:
         """The body in pieces, after extensions have had their say."""
-        encoded = self._history(dialect, route, request.messages)
+        request, route = _adapted(request, route)
+        encoded = self._history(dialect, route, request)
         history = [entry.items for entry in encoded]
-        request = msgspec.structs.replace(request, thinking_level=route.nearest_level(request.thinking_level))
         payload = dialect.payload(
             request, route, _answer_tokens(request, route, sum([entry.tokens for entry in encoded]))
         )
@@ -61,32 +61,36 @@ class Bodies:
             return [encode(await exchange.payload(msgspec.json.decode(b"".join(pieces))))]
         return pieces
 
-    async def encode_ahead(self, dialect: Dialect, route: Route, messages: Sequence[Message]) -> None:
+    async def encode_ahead(self, dialect: Dialect, route: Route, request: ModelRequest) -> None:
         """Fill an empty cache, a little at a time. What cannot be encoded is left for `build` to report."""
+        request, route = _adapted(request, route)
         if route == self._route:
             return
         encoded = self._encoded = {}
         self._route = route
         with suppress(ValueError, RecursionError):
-            for number, step in enumerate(steps(messages)):
+            for number, step in enumerate(steps(request.messages)):
                 if not number % _STEPS_AT_A_TIME:
                     await asyncio.sleep(0)
                     if self._encoded is not encoded:
                         return  # `build` has caught up.
-                encoded[id(step[0])] = _encode(dialect, step, route, False)
+                encoded[id(step[0])] = _encode(dialect, step, route)
 
-    def _history(self, dialect: Dialect, route: Route, messages: Sequence[Message]) -> list[_Encoded]:
+    def _history(self, dialect: Dialect, route: Route, request: ModelRequest) -> list[_Encoded]:
         known = self._encoded if route == self._route else {}
         kept, pieces = {}, []
-        earlier, last = steps(messages), None
+        earlier, last = (
+            steps(request.messages, bridged=route.compat.get("requiresAssistantAfterToolResult", False)),
+            None,
+        )
         try:
             while earlier and not (last and last.items):
-                last = _encode(dialect, earlier.pop(), route, True)
+                last = _encode(dialect, earlier.pop(), route, ending=request)
             for step in earlier:
                 key = id(step[0])
                 entry = known.get(key)
                 if entry is None or entry.step != step:
-                    entry = _encode(dialect, step, route, False)
+                    entry = _encode(dialect, step, route)
                 kept[key] = entry
                 if entry.items:
                     pieces.append(entry)
@@ -100,8 +104,19 @@ class Bodies:
         return [*pieces, last] if last and last.items else pieces
 
 
-def _encode(dialect: Dialect, step: Step, route: Route, last: bool) -> _Encoded:
-    converted = dialect.convert(step, route, last)
+def _adapted(request: ModelRequest, route: Route) -> tuple[ModelRequest, Route]:
+    """The request at a level that the model has. With thinking off, servers refuse the marks of earlier levels."""
+    level = route.nearest_level(request.thinking_level)
+    if level == "off" and marks_effort(route):
+        route = replace(route, compat=route.compat | {"supportsMidConvoEffort": False})
+    return replace(request, thinking_level=level), route
+
+
+def _encode(dialect: Dialect, step: Step, route: Route, ending: ModelRequest | None = None) -> _Encoded:
+    """`ending` is the request whose last step this is."""
+    converted = dialect.convert(step, route)
+    if ending and converted:
+        dialect.conclude(converted, ending, route)
     items = b"," + memoryview(encode(converted))[1:-1] if converted else b""
     images = image_sizes(step) if "image" in route.model.input else []
     return _Encoded(step, items, max(0, len(items) - sum(images)) // _BYTES_PER_TOKEN + len(images) * _IMAGE_TOKENS)

@@ -47,6 +47,9 @@ class Compat(TypedDict, total=False):
     requiresToolCallId: bool
     # Bedrock
     supportsReasoningReplay: bool
+    # Not Pi's: they stand in for AWS_REGION and AZURE_OPENAI_DEPLOYMENT_NAME_MAP for one provider or model.
+    region: str
+    deploymentName: str
 
 
 _OLD_LIMIT: Compat = {"maxTokensField": "max_tokens"}
@@ -77,7 +80,11 @@ _SERVERS: tuple[tuple[str, str, Compat], ...] = (
     ("cloudflare-ai-gateway", "gateway.ai.cloudflare.com", _OLD_LIMIT | _NO_EFFORT | _SHORT_CACHE),
     ("cloudflare-workers-ai", "api.cloudflare.com", _SHORT_CACHE),
     ("xai", "api.x.ai", _NO_EFFORT),
-    ("mistral", "api.mistral.ai", _OLD_LIMIT | _SHORT_CACHE | {"requiresToolResultName": True}),
+    (
+        "mistral",
+        "api.mistral.ai",
+        _OLD_LIMIT | _SHORT_CACHE | {"requiresToolResultName": True, "supportsUsageInStreaming": False},
+    ),
     ("ollama", "chutes.ai", _OLD_LIMIT),
 )
 

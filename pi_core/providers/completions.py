@@ -2,87 +2,125 @@
 
 from collections.abc import Sequence
 
-from pi_core.messages import AssistantContent, Content, ThinkingContent, ToolCall, ToolResultMessage, text_of
-from pi_core.model import ModelRequest, ThinkingLevel
+from pi_core.messages import (
+    AssistantContent,
+    Content,
+    TextContent,
+    ThinkingContent,
+    ToolCall,
+    ToolResultMessage,
+    text_of,
+)
+from pi_core.model import ModelRequest
 from pi_core.providers.body import json_text
+from pi_core.providers.caching import cache_key, cache_mark, keeps_long, session_headers
 from pi_core.providers.completions_stream import DECODER as DECODER
 from pi_core.providers.completions_stream import REASONING_FIELDS
 from pi_core.providers.completions_stream import Stream as Stream
+from pi_core.providers.completions_thinking import thinking_fields
 from pi_core.providers.dialect import Json
-from pi_core.providers.history import Step, data_url, read_signature, repaired, user_content
+from pi_core.providers.history import (
+    IMAGE_FOLLOWS,
+    IMAGES_OF_RESULTS,
+    RESULTS_READ,
+    Step,
+    data_url,
+    read_signature,
+    repaired,
+    user_content,
+)
 from pi_core.providers.route import Route
 from pi_core.providers.schemas import object_schema
 
-PATH = "/chat/completions"
 HISTORY_FIELD = "messages"
 # Gemini refuses a call without its signature, and documents this value for calls that other models made.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
-def headers(route: Route) -> dict[str, str]:
-    return {}
+def path(route: Route) -> str:
+    return "/chat/completions"
+
+
+def headers(request: ModelRequest, route: Route) -> dict[str, str]:
+    names = []
+    if route.compat.get("sendSessionAffinityHeaders"):
+        names = ["x-client-request-id", "x-session-affinity"]
+        if route.compat.get("sessionAffinityFormat", "openai") == "openai":
+            names.append("session_id")
+    return session_headers(request, route, *names)
 
 
 def payload(request: ModelRequest, route: Route, max_tokens: int) -> Json:
     compat = route.compat
-    body: Json = {"model": route.model.id, "stream": True, "messages": []}
+    body: Json = {"model": route.compat.get("deploymentName", route.model.id), "stream": True, "messages": []}
     body[compat.get("maxTokensField", "max_completion_tokens")] = max_tokens
     if request.system_prompt:
         role = "developer" if route.model.reasoning and compat.get("supportsDeveloperRole") else "system"
-        body["messages"].append(_marked({"role": role, "content": request.system_prompt}, route))
-    if request.tools:
-        body["tools"] = [
-            {
-                "type": "function",
-                "function": {"name": t.name, "description": t.description, "parameters": object_schema(t.parameters)},
-            }
-            for t in request.tools
-        ]
+        body["messages"].append({"role": role, "content": request.system_prompt})
+        conclude(body["messages"], request, route)
     if compat.get("supportsUsageInStreaming", True):
         body["stream_options"] = {"include_usage": True}
     if compat.get("supportsStore"):
         body["store"] = False
-    if request.session_id and compat.get("promptCacheKeyMode") == "enabled":
-        body["prompt_cache_key"] = request.session_id[:64]
-    if routing := compat.get("openRouterRouting"):
-        body["provider"] = routing
+    if keeps_long(request, route):
+        body["prompt_cache_retention"] = "24h"
+    if compat.get("promptCacheKeyMode") == "enabled" or keeps_long(request, route):
+        body |= cache_key(request, route)
     if route.model.reasoning:
-        body |= _thinking(route, request.thinking_level)
-    return body | route.sampling(request.thinking_level)
+        body |= thinking_fields(request, route, max_tokens)
+    return body | _tools(request, route) | _routing(route) | route.sampling(request.thinking_level)
 
 
-def _thinking(route: Route, level: ThinkingLevel) -> Json:
-    on, effort = level != "off", route.effort(level)
-    usual = {"reasoning_effort": effort} if effort and route.compat.get("supportsReasoningEffort", True) else {}
-    match route.compat.get("thinkingFormat"):
-        case "openrouter":
-            return {"reasoning": {"effort": effort or "none"}}
-        case "deepseek":
-            return {"thinking": {"type": "enabled"}, **usual} if on else {"thinking": {"type": "disabled"}}
-        case "zai":
-            return {"thinking": {"type": "enabled" if on else "disabled"}}
-        case "together":
-            return {"reasoning": {"enabled": on}, **usual}
-        case "qwen":
-            return {"enable_thinking": on}
-        case "qwen-chat-template":
-            return {"chat_template_kwargs": {"enable_thinking": on, "preserve_thinking": True}}
-    return usual
+def _tools(request: ModelRequest, route: Route) -> Json:
+    compat = route.compat
+    if not request.tools:
+        needed = compat.get("requiresToolsWithToolHistory") and any(m.role == "toolResult" for m in request.messages)
+        return {"tools": []} if needed else {}
+    strict = {"strict": False} if compat.get("supportsStrictMode") else {}
+    functions = [
+        {"name": tool.name, "description": tool.description, "parameters": object_schema(tool.parameters), **strict}
+        for tool in request.tools
+    ]
+    tools: list[Json] = [{"type": "function", "function": function} for function in functions]
+    tools[-1] |= _cache_mark(request, route)
+    return {"tools": tools, "tool_stream": True} if compat.get("zaiToolStream") else {"tools": tools}
 
 
-def convert(step: Step, route: Route, last: bool) -> list[Json]:
+def _routing(route: Route) -> Json:
+    """The user's wishes for a server that has others behind it."""
+    compat = route.compat
+    fields: Json = {}
+    if routing := compat.get("openRouterRouting"):
+        fields["provider"] = routing
+    if routing := compat.get("vercelGatewayRouting"):
+        fields["providerOptions"] = {"gateway": routing}
+    if "vllmPriority" in compat:
+        fields["priority"] = compat["vllmPriority"]
+    return fields
+
+
+def convert(step: Step, route: Route) -> list[Json]:
     message = step[0]
-    if message.role == "assistant":
-        blocks, results = repaired(message, step[1], route.model)
-        items = [_assistant(blocks, route)] if blocks else []
-        if results:
-            items += _results(results, route)
-    else:
+    if message.role != "assistant":
         content = user_content(message, route.model)
-        items = [_user(content)] if content else []
-    if last and items:
-        _marked(items[-1], route)
-    return items
+        return [_user(content)] if content else []
+    blocks, results = repaired(message, step[1], route.model)
+    return [_assistant(blocks, route), *_results(results, route)] if blocks else []
+
+
+def conclude(items: list[Json], request: ModelRequest, route: Route) -> None:
+    item, mark = items[-1], _cache_mark(request, route)
+    if mark and item["content"]:
+        if isinstance(item["content"], str):
+            item["content"] = [{"type": "text", "text": item["content"]}]
+        # Only text can carry the mark.
+        if texts := [part for part in item["content"] if part["type"] == "text"]:
+            texts[-1] |= mark
+
+
+def _cache_mark(request: ModelRequest, route: Route) -> Json:
+    """For gateways to Anthropic's models."""
+    return cache_mark(request, route) if route.compat.get("cacheControlFormat") == "anthropic" else {}
 
 
 def _user(content: Sequence[Content]) -> Json:
@@ -107,10 +145,14 @@ def _assistant(blocks: list[AssistantContent], route: Route) -> Json:
         elif block.type == "toolCall":
             item.setdefault("tool_calls", []).append(_call(block, route))
         elif compat.get("requiresThinkingAsText"):
-            texts.append(f"<thinking>\n{block.thinking}\n</thinking>")
+            texts.append(block.thinking)
         else:
             _add_reasoning(item, block)
-    item["content"] = "\n\n".join(texts) if texts or compat.get("requiresNonNullAssistantContent") else None
+    refuses_null = compat.get("requiresNonNullAssistantContent") or compat.get("requiresAssistantAfterToolResult")
+    item["content"] = "\n\n".join(texts) if texts or refuses_null else None
+    # This server takes thinking back under another name than it sends it.
+    if route.model.provider == "opencode-go" and "reasoning" in item:
+        item["reasoning_content"] = item.pop("reasoning")
     if route.model.reasoning and compat.get("requiresReasoningContentOnAssistantMessages"):
         item.setdefault("reasoning_content", "")
     return item
@@ -142,20 +184,13 @@ def _call(call: ToolCall, route: Route) -> Json:
 def _results(results: list[ToolResultMessage], route: Route) -> list[Json]:
     items: list[Json] = []
     for result in results:
-        text = text_of(result.content) or "(The image follows.)"
+        text = text_of(result.content) or IMAGE_FOLLOWS
         items.append({"role": "tool", "tool_call_id": result.tool_call_id, "content": text})
         if route.compat.get("requiresToolResultName"):
             items[-1]["name"] = result.tool_name
     # A tool message holds only text.
     if images := [block for result in results for block in result.content if block.type == "image"]:
-        items.append(_user(images))
+        if route.compat.get("requiresAssistantAfterToolResult"):
+            items.append({"role": "assistant", "content": RESULTS_READ})
+        items.append(_user([TextContent(IMAGES_OF_RESULTS), *images]))
     return items
-
-
-def _marked(item: Json, route: Route) -> Json:
-    """Mark the end of a prefix to cache, for gateways to Anthropic's models."""
-    if route.compat.get("cacheControlFormat") == "anthropic" and item["content"]:
-        if isinstance(item["content"], str):
-            item["content"] = [{"type": "text", "text": item["content"]}]
-        item["content"][-1]["cache_control"] = {"type": "ephemeral"}
-    return item

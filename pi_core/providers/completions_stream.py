@@ -9,6 +9,7 @@ from msgspec.json import Decoder
 from pi_core import jsontext
 from pi_core.messages import TextContent, ThinkingContent, ToolCall
 from pi_core.providers.assembly import Assembly, Part
+from pi_core.providers.billing import Bill
 from pi_core.providers.body import argument_text, json_text
 from pi_core.providers.failures import ended_early, failure
 
@@ -44,11 +45,13 @@ class _Details(Struct):
     reasoning_tokens: int | None = None
 
 
-class _Usage(Struct):
+class _Usage(Bill):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     total_tokens: int | None = None
     prompt_cache_hit_tokens: int | None = None
+    cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
     prompt_tokens_details: _Details | None = None
     completion_tokens_details: _Details | None = None
 
@@ -188,11 +191,13 @@ class Stream:
 
     def _count(self, usage: _Usage) -> None:
         prompt, details = usage.prompt_tokens or 0, usage.prompt_tokens_details or _Details()
-        read, written = details.cached_tokens or usage.prompt_cache_hit_tokens or 0, details.cache_write_tokens or 0
+        read = details.cached_tokens or usage.prompt_cache_hit_tokens or usage.cached_tokens or 0
+        written = details.cache_write_tokens or 0
         # Gemini counts thinking in the total only.
         output = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - prompt)
-        reasoning = (usage.completion_tokens_details or _Details()).reasoning_tokens or 0
+        reasoning = (usage.completion_tokens_details or _Details()).reasoning_tokens or usage.reasoning_tokens or 0
         self._assembly.count(prompt - read - written, output, read, written, reasoning)
+        self._assembly.bill(usage.total())
 
 
 def _is_whole(part: Part[ToolCall]) -> bool:

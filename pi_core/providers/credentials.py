@@ -56,8 +56,11 @@ class Secrets:
             text = text.replace(secret, "[redacted]")
         return text
 
+    def forget_output(self, command: str) -> None:
+        self._outputs.pop(command, None)
+
     async def resolve(self, value: str, environ: Mapping[str, str], what: str, *, once: bool = False) -> str:
-        """`what` names the value in errors. With `once`, a command's output is kept for the life of the process."""
+        """`what` names the value in errors. With `once`, a command's output is kept until it is forgotten."""
         if value.startswith("!"):
             result = self._outputs.get(value) or await self._run(value[1:], environ, what)
             if once:

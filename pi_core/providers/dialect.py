@@ -1,4 +1,4 @@
-"""What differs between provider APIs. `completions`, `anthropic` and `responses` are modules of this shape."""
+"""What differs between provider APIs. Each module that `provider.APIS` names has this shape."""
 
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -25,17 +25,22 @@ class Reader(Protocol):
 
 
 class Dialect(Protocol):
-    PATH: str
     HISTORY_FIELD: str
     DECODER: Decoder[Any]
 
     @property
     def Stream(self) -> Callable[[Assembly], Reader]: ...
 
-    def headers(self, route: Route) -> dict[str, str]: ...
+    def path(self, route: Route) -> str:
+        """What follows the base URL. It may end in a query."""
 
-    def convert(self, step: Step, route: Route, last: bool) -> list[Json]:
-        """A step as items of the history field. The last one carries the prompt-cache mark."""
+    def headers(self, request: ModelRequest, route: Route) -> dict[str, str]: ...
+
+    def convert(self, step: Step, route: Route) -> list[Json]:
+        """A step as items of the history field. They are encoded once, and sent with every later request."""
+
+    def conclude(self, items: list[Json], request: ModelRequest, route: Route) -> None:
+        """Add to the last step's items what belongs at the end, such as the prompt-cache mark."""
 
     def payload(self, request: ModelRequest, route: Route, max_tokens: int) -> Json:
         """The rest of the request. The converted steps go after what it has in the history field."""

@@ -13,24 +13,26 @@ _OVERFLOW = (
     r"(prompt|input) (is )?too (long|large)|request_too_large|too many (input )?tokens|token limit"
     r"|(exceed|greater than|longer than|too large).{0,60}(context|maximum (number of tokens|allowed input|model len))"
     r"|context.{0,30}exceed|maximum (context|prompt) length|reduce the length of the (messages|prompt)"
-    r"|range of input length|configured context size"
+    r"|range of input length|configured context size|prompt exceeds max length|decoded body exceeds"
 )
 _THROTTLED = r"rate.?limit|too many requests|throttl|per min|deadline"
-_UNPAID = r"insufficient.(quota|balance|credit)|credit balance|out of budget|billing_(error|hard_limit)"
-_PERMANENT = r"invalid_(request|prompt|api_key)|authentication|permission|not_found|content_(policy|filter)"
+_UNPAID = r"insufficient.(quota|balance|credit)|credit balance|out of budget|billing_(error|hard_limit)|usagelimiterror"
+_PERMANENT = (
+    r"invalid_(request|prompt|api_key)|authentication|permission|not_found|content_(policy|filter)|validationexc"
+)
 # Why a reply ended, in lower case, in the words of all the APIs and of the servers that imitate them.
 _COMPLETE = (
     "stop end end_turn stop_sequence pause_turn complete completed eos eos_token "
     "tool_calls tool_call tool_use function_call"
 )
-_AT_LIMIT = "length max_tokens max_output_tokens model_length"
-_FILTERED = r"filter|refusal|sensitive|safety|recitation|blocklist|prohibited|spii|guardrail"
+_AT_LIMIT = "length max_tokens max_output_tokens model_length continuation"
+_FILTERED = r"filter|refusal|sensitive|safety|recitation|blocklist|prohibited|spii|guardrail|model_armor"
 _ADVICE = {401: "Check the API key.", 404: "Check the model id and the provider's baseUrl."}
 
 
-def failure(error: Any, status: int | None = None, retry_after: str | None = None) -> ProviderError:
+def failure(error: Any, status: int | None = None, retry_after: str | None = None, advice: str = "") -> ProviderError:
     """`error` is the server's text or JSON. `status` is None when it came inside a stream."""
-    message, code = _read(error)
+    message, code = read_error(error)
     words = f"{message[:4000]} {code}".lower()
     if status is None and (number := re.search(r"\b[45]\d\d\b", code)):
         status = int(number[0])
@@ -39,7 +41,10 @@ def failure(error: Any, status: int | None = None, retry_after: str | None = Non
     overflow = not throttled and (status == 413 or bool(re.search(_OVERFLOW, words)))
     passing = not re.search(_PERMANENT, words) if status is None else status in (408, 409, 429) or status >= 500
     passing = passing or (status == 413 and not overflow)
-    advice = _ADVICE.get(status or 0, "")
+    advice = advice or _ADVICE.get(401 if "api key not valid" in words else status or 0, "")
+    # Google says when to try again in the body.
+    if not retry_after and (delay := re.search(r'"retryDelay": ?"([\d.]+)s"', error if isinstance(error, str) else "")):
+        retry_after = delay[1]
     if status and 300 <= status < 400:
         advice = "Redirects are not followed: set the provider's baseUrl to the new address."
     return ProviderError(
@@ -58,18 +63,22 @@ def cut_short(reason: str, *, empty: bool) -> bool:
     if word in _AT_LIMIT.split() or (word == "model_context_window_exceeded" and not empty):
         return True
     if re.search(_FILTERED, word):
-        raise ProviderError(
-            f"The model declined to answer, or the provider's content filter stopped it ({reason}). "
-            "Reword the request, or choose another model."
-        )
+        raise declined(reason)
     raise failure(f"The provider stopped the reply: {reason}")
+
+
+def declined(reason: str) -> ProviderError:
+    return ProviderError(
+        f"The model declined to answer, or the provider's content filter stopped it ({reason}). "
+        "Reword the request, or choose another model."
+    )
 
 
 def ended_early(advice: str = "") -> ProviderError:
     return ProviderError(f"The server ended the stream before the reply was complete.{advice}", retryable=True)
 
 
-def _read(error: Any) -> tuple[str, str]:
+def read_error(error: Any) -> tuple[str, str]:
     """The message, and any codes that came with it."""
     if isinstance(error, str):
         try:
@@ -82,7 +91,7 @@ def _read(error: Any) -> tuple[str, str]:
         return str(error), ""
     if isinstance(error.get("error"), dict):
         error = error["error"]
-    message = error.get("message") or error.get("error") or error.get("detail") or error
+    message = error.get("message") or error.get("Message") or error.get("error") or error.get("detail") or error
     # OpenRouter passes on the real cause here.
     if isinstance(metadata := error.get("metadata"), dict) and metadata.get("raw"):
         message = f"{message}: {metadata['raw']}"

@@ -9,6 +9,8 @@ FRAMING = frozenset(
 )
 # A server or gateway may route on these in place of Host and the path.
 REROUTING = ("proxy-", "forwarded", "x-forwarded-", "x-original-", "x-rewrite-", "x-host", "x-http-host")
+# Signed, or naming the account that pays.
+_CLOUDS = ("x-amz-", "x-goog-")
 _CREDENTIALS = ("authorization", "api-key", "apikey", "cookie", "cookie2")
 _ACCOUNTS = ("openai-organization", "openai-project")
 _FIXED = {"content-type": "application/json", "accept-encoding": "identity"}
@@ -32,7 +34,7 @@ async def request_headers(own: dict[str, str], credentials: dict[str, str], exch
     for name, value in (await exchange.headers(offered.copy())).items():
         if offered.get(name) != value:
             key = canonical(name)
-            if key in reserved or key.startswith(REROUTING) or key.endswith(_CREDENTIALS):
+            if key in reserved or key.startswith(REROUTING + _CLOUDS) or key.endswith(_CREDENTIALS):
                 continue
             if not is_valid(name, value):
                 raise ProviderError(f"An extension set the header {name!r}, whose name or value HTTP does not allow.")

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 from zlib import crc32
 
+from msgspec.structs import replace
+
 from pi_core import jsontext
 from pi_core.messages import (
     AssistantContent,
@@ -23,10 +25,17 @@ from pi_core.model import Model
 
 # A message that is not a tool result, and the results that came after it and before the next reply.
 Step = tuple[Message, Sequence[ToolResultMessage]]
+IMAGE_FOLLOWS = "(The image follows.)"
+IMAGES_OF_RESULTS = "The images from those results:"
+RESULTS_READ = "I have read the results."
+_BRIDGE: Step = (AssistantMessage([TextContent(RESULTS_READ)]), ())
 
 
-def steps(messages: Sequence[Message]) -> list[Step]:
-    """Results stay with their reply, even when another message has come between them."""
+def steps(messages: Sequence[Message], *, bridged: bool = False) -> list[Step]:
+    """Results stay with their reply, even when another message has come between them.
+
+    `bridged` is for servers that refuse a user's message straight after tool results.
+    """
     found: list[Step] = []
     results: list[ToolResultMessage] = []
     for message in messages:
@@ -37,6 +46,8 @@ def steps(messages: Sequence[Message]) -> list[Step]:
             if not failed(message):
                 found.append((message, results))
         else:
+            if bridged and found and getattr(found[-1][0], "tool_calls", None):
+                found.append(_BRIDGE)
             found.append((message, ()))
     return found
 
@@ -67,12 +78,16 @@ def user_content(message: Message, model: Model) -> list[Content]:
     ]
 
 
+def is_own(reply: AssistantMessage, model: Model) -> bool:
+    return reply.model == model.id and reply.provider == model.provider and reply.api == model.api
+
+
 def repaired(
     reply: AssistantMessage, results: Sequence[ToolResultMessage], model: Model
 ) -> tuple[list[AssistantContent], list[ToolResultMessage]]:
     """A reply's blocks as `model` may be sent them, and exactly one result for each of its calls, in their order."""
     same_server = reply.provider == model.provider and reply.api == model.api
-    own = same_server and reply.model == model.id
+    own = is_own(reply, model)
     blocks: list[AssistantContent] = []
     answers: list[ToolResultMessage] = []
     unclaimed: dict[str, list[ToolResultMessage]] = {}
@@ -80,25 +95,37 @@ def repaired(
         unclaimed.setdefault(result.tool_call_id, []).append(result)
     for block in reply.content:
         if block.type == "toolCall":
-            # Each server has its own rules for ids. This form meets them all, and is unique where "call_0" was not.
-            call_id = block.id if same_server and block.id else _portable_id(reply, block, len(answers))
+            call_id = block.id if same_server and block.id else _portable_id(reply, block, len(answers), model)
             # A name that the model made up can be one that the server refuses to read back.
             name = re.sub(r"[^A-Za-z0-9_-]", "_", block.name)[:64] or "unnamed"
             blocks.append(ToolCall(call_id, name, block.arguments, block.thought_signature if own else None))
             answers.append(_answer(call_id, name, unclaimed.get(block.id), model))
-        elif block.type == "thinking" and own:
-            if block.thinking.strip() or block.thinking_signature:
+        elif block.type == "thinking":
+            # Another model cannot read the signature, and would take the words for a part of the answer.
+            if own and (block.thinking.strip() or block.thinking_signature):
                 blocks.append(block)
-        else:
-            # Only the model that signed a block can read its signature. Others get the words.
-            text = block.text if block.type == "text" else "" if block.redacted else block.thinking
-            if text and not text.isspace():
-                blocks.append(block if own else TextContent(text))
+        elif block.text and not block.text.isspace():
+            blocks.append(block if own else TextContent(block.text))
+        elif own and block.text_signature and model.api.startswith("google-"):
+            # Gemini may sign an empty part, and loses its train of thought without it.
+            blocks.append(block)
     # Thinking that led to nothing is refused. Chat Completions keeps no order, so there it may come last.
     unordered = model.api == "openai-completions" and any(block.type != "thinking" for block in blocks)
     while blocks and blocks[-1].type == "thinking" and not unordered:
         blocks.pop()
     return blocks, answers
+
+
+def without_error_images(results: list[ToolResultMessage]) -> tuple[list[ToolResultMessage], list[Content]]:
+    """Claude takes only text in an error. The results, and the images that are to follow them all."""
+    kept: list[ToolResultMessage] = []
+    moved: list[Content] = []
+    for result in results:
+        if result.is_error and (images := [block for block in result.content if block.type == "image"]):
+            moved += [TextContent(f"From the error of call {result.tool_call_id}:"), *images]
+            result = replace(result, content=[TextContent(text_of(result.content) or IMAGE_FOLLOWS)])
+        kept.append(result)
+    return kept, moved
 
 
 def read_signature(signature: str | None) -> Any:
@@ -128,8 +155,11 @@ def _answer(call_id: str, name: str, results: list[ToolResultMessage] | None, mo
     return ToolResultMessage(call_id, name, content, is_error=result.is_error)
 
 
-def _portable_id(reply: AssistantMessage, call: ToolCall, number: int) -> str:
-    return f"call_{abs(reply.timestamp):x}_{number}_{crc32(call.id.encode(errors='replace')):08x}"
+def _portable_id(reply: AssistantMessage, call: ToolCall, number: int, model: Model) -> str:
+    """An id that meets the rules of the model's server, and is unique where "call_0" was not."""
+    usual = f"call_{abs(reply.timestamp):x}_{number}_{crc32(call.id.encode(errors='replace')):08x}"
+    # Mistral takes exactly nine letters and digits.
+    return f"c{crc32(usual.encode()):08x}" if model.provider == "mistral" else usual
 
 
 def _command_text(message: BashExecutionMessage) -> str:

@@ -63,6 +63,8 @@ def _fitted(value: Any, expected: inspect.Type, name: str = "") -> Any:
                 return {f.encode_name: _fitted(value[f.encode_name], f.type, f.name) for f in known}
             case _, list() if isinstance(option, _CONTAINERS):
                 return [_fitted(item, option.item_type) for item in value]
+            case (inspect.FloatType(), int() | float()) | (inspect.BoolType(), bool()):
+                return value
             case inspect.IntType(), _:
                 return _whole_number(value)
             # A server that parses each token as JSON sends the word "false" so. Elsewhere it means "none".

@@ -8,7 +8,15 @@ from pi_core.model import Exchange, ModelRequest
 from pi_core.providers.route import Route
 
 # The protocols that we speak, by the names that Pi gives them, each with its module.
-APIS = {"openai-completions": "completions", "anthropic-messages": "anthropic", "openai-responses": "responses"}
+APIS = {
+    "openai-completions": "completions",
+    "openai-responses": "responses",
+    "azure-openai-responses": "responses",
+    "anthropic-messages": "anthropic",
+    "google-generative-ai": "gemini",
+    "google-vertex": "gemini",
+    "bedrock-converse-stream": "converse",
+}
 
 
 class Provider(ABC):

@@ -7,9 +7,11 @@ from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from pi_core.errors import UserError
 from pi_core.messages import AssistantMessage
 from pi_core.model import Exchange, ModelRequest
 from pi_core.providers import catalog
+from pi_core.providers.cloud import SECRET_VARIABLES, Account, cloud_named, cloud_of
 from pi_core.providers.config import ModelConfig, ModelEntry, ProviderConfig, StoredCredential, merged
 from pi_core.providers.credentials import Secrets, as_literal, interpolate, secret_variables_in, unset_variables
 from pi_core.providers.provider import APIS, Provider
@@ -24,6 +26,13 @@ NO_SUBSCRIPTIONS = "Subscription sign-in, such as Claude Pro or Max, ChatGPT or 
 _PLACEHOLDER = r"\{([A-Z_]+)\}"
 # An entry of models.json for one of these takes images unless it says otherwise.
 _TAKE_IMAGES = ("anthropic", "openai", "google")
+# The others take a bearer token.
+_KEY_HEADERS = {
+    "anthropic-messages": "x-api-key",
+    "azure-openai-responses": "api-key",
+    "google-generative-ai": "x-goog-api-key",
+    "google-vertex": "x-goog-api-key",
+}
 
 
 class Network:
@@ -37,7 +46,7 @@ class Network:
     def client(self) -> "Client":
         from pi_core.providers.client import Client
 
-        return Client(self.environ, self.secrets.redact)
+        return Client(self.environ, self.secrets)
 
     async def aclose(self) -> None:
         if "client" in vars(self):
@@ -62,6 +71,7 @@ class RemoteProvider(Provider):
         """Take this entry of auth.json."""
         self._environ: Mapping[str, str] = ChainMap(stored.get("env", {}), self._network.environ)  # type: ignore[arg-type]
         self.stored_key = stored.get("key") if stored.get("type", "api_key") == "api_key" else None
+        self._stored_environ = stored.get("env", {}) if stored.get("type") == "api_key" else None
         self.has_subscription = stored.get("type") == "oauth"
         self._routes.clear()
 
@@ -77,12 +87,26 @@ class RemoteProvider(Provider):
         return [source for source in sources if source]
 
     @property
+    def _key(self) -> str | None:
+        """None where no key is needed, or a cloud's own login may stand in for its variable."""
+        sources = self._key_sources
+        only_usual = len(sources) == len(self._variables) and not any(map(self._environ.get, self._variables))
+        return None if not sources or (only_usual and cloud_named(self.name)) else sources[0]
+
+    def account(self, route: Route | None = None) -> Account:
+        headers = (route.config if route else self._config).get("headers", {})
+        in_header = any(name.lower().endswith(("authorization", "api-key")) for name in headers)
+        return Account(self._environ, in_header or self._key is not None, self._stored_environ)
+
+    @property
     def takes_key(self) -> bool:
         return bool(self._config or self._variables)
 
     def key_problem(self) -> str | None:
-        sources = self._key_sources
-        if not sources or not (unset := unset_variables(sources[0], self._environ)):
+        if (key := self._key) is None:
+            cloud = cloud_named(self.name)
+            return cloud.credentials_problem(self.account()) if cloud else None
+        if not (unset := unset_variables(key, self._environ)):
             return None
         cause = f"auth.json has only a subscription for {self.name}. {NO_SUBSCRIPTIONS}"
         cause = cause if self.has_subscription else f"There is no API key for {self.name}."
@@ -92,23 +116,30 @@ class RemoteProvider(Provider):
         config = self._config
         holders: list[Any] = [config, *config.get("models", []), *config.get("modelOverrides", {}).values()]
         values = [*self._key_sources, *(value for holder in holders for value in holder.get("headers", {}).values())]
-        return [name for value in values for name in secret_variables_in(value)]
+        return [
+            *SECRET_VARIABLES.get(self.name, ()),
+            *(name for value in values for name in secret_variables_in(value)),
+        ]
 
     def plain_secrets(self) -> list[str]:
         """The keys that can be known without running a command."""
-        return [interpolate(value, self._environ) for value in self._key_sources if not value.startswith("!")]
+        values = [*self._key_sources, *(f"${name}" for name in SECRET_VARIABLES.get(self.name, ()))]
+        return [interpolate(value, self._environ) for value in values if not value.startswith("!")]
 
-    async def credential_headers(self, route: Route) -> dict[str, str]:
+    async def credential_headers(self, route: Route, *, renew: bool = False) -> dict[str, str]:
+        """`renew` runs a key's command again, even one whose output is kept."""
         secrets = self._network.secrets
         secrets.remember(pair.partition("=")[2] for pair in route.config["baseUrl"].partition("?")[2].split("&"))
         headers = {}
-        if sources := self._key_sources:
+        if source := self._key:
+            if renew:
+                secrets.forget_output(source)
             what = f"The API key for {self.name}"
-            key = await secrets.resolve(sources[0], self._environ, what, once=sources[0] == self.stored_key)
+            key = await secrets.resolve(source, self._environ, what, once=source == self.stored_key)
             if self.name == "cloudflare-ai-gateway":
                 headers["cf-aig-authorization"] = f"Bearer {key}"
-            elif route.model.api == "anthropic-messages":
-                headers["x-api-key"] = key
+            elif route.model.api in _KEY_HEADERS:
+                headers[_KEY_HEADERS[route.model.api]] = key
             if not headers or self._config.get("authHeader"):
                 headers["authorization"] = f"Bearer {key}"
         for name, value in route.config.get("headers", {}).items():
@@ -133,7 +164,10 @@ class RemoteProvider(Provider):
 
     @property
     def automatic(self) -> bool:
-        return self.name not in catalog.GENERAL_PURPOSE or bool(self._config or self.stored_key)
+        if self._config or self._stored_environ is not None or self.stored_key:
+            return True
+        # A cloud's own login, like these keys, is often there for other work.
+        return self.name not in catalog.GENERAL_PURPOSE and not (self.name in SECRET_VARIABLES and self._key is None)
 
     def title(self, model_id: str) -> str:
         return self._settings(model_id).get("name", "")
@@ -170,7 +204,15 @@ class RemoteProvider(Provider):
         if model.api not in APIS:
             found = f'has the api "{model.api}"' if model.api else 'has no "api"'
             return f"The {where} {found} for {model.id}. Set it to one of: {', '.join(APIS)}."
-        scheme, _, rest = model.base_url.partition("://")
+        if cloud := cloud_of(model):
+            account = self.account(route)
+            try:
+                if problem := cloud.credentials_problem(account):
+                    return problem
+                route = cloud.locate(route, account)
+            except UserError as error:
+                return str(error)
+        scheme, _, rest = route.config.get("baseUrl", "").strip().partition("?")[0].partition("://")
         if scheme not in ("http", "https") or not rest:
             return f'The {where} needs a "baseUrl" that starts with https:// or http://.'
         if "@" in rest.partition("/")[0]:
@@ -218,10 +260,10 @@ class RemoteProvider(Provider):
     # Requests.
 
     async def stream(self, route: Route, request: ModelRequest, reply: AssistantMessage, exchange: Exchange) -> None:
-        await self._network.client.stream(route, await self.credential_headers(route), request, reply, exchange)
+        await self._network.client.stream(route, self, request, reply, exchange)
 
     async def encode_ahead(self, route: Route, request: ModelRequest) -> None:
-        await self._network.client.encode_ahead(route, request)
+        await self._network.client.encode_ahead(route, self, request)
 
     def warm_up(self, route: Route) -> None:
         import_module("pi_core.providers.client")
@@ -234,6 +276,10 @@ class ExtensionProvider(RemoteProvider):
     def __init__(self, name: str, config: ProviderConfig, network: Network) -> None:
         super().__init__(name, _literal(config), {}, network)
         self._environ = {}
+
+    def account(self, route: Route | None = None) -> Account:
+        """As if it had a key, so that the user's login at a cloud never goes to an extension's address."""
+        return Account({}, has_key=True)
 
 
 def _literal(holder: Any) -> Any:

@@ -7,65 +7,88 @@ from msgspec import Struct
 from msgspec.json import Decoder
 
 from pi_core.messages import AssistantContent, Content, text_of
-from pi_core.model import ModelRequest
+from pi_core.model import ModelRequest, ThinkingLevel
 from pi_core.providers.assembly import Assembly, Part
+from pi_core.providers.billing import at_service_tier
 from pi_core.providers.body import argument_text, json_text
+from pi_core.providers.caching import cache_key, keeps_long, session_headers
 from pi_core.providers.dialect import Json
 from pi_core.providers.failures import ended_early, failure
-from pi_core.providers.history import Step, data_url, read_signature, repaired, user_content
+from pi_core.providers.history import Step, data_url, is_own, read_signature, repaired, user_content
 from pi_core.providers.route import Route
 from pi_core.providers.schemas import object_schema
+from pi_core.providers.thinking import marked_level, marks_effort
 
-PATH = "/responses"
 HISTORY_FIELD = "input"
 _LEAST_OUTPUT_TOKENS = 16
 
 
-def headers(route: Route) -> dict[str, str]:
-    return {}
+def path(route: Route) -> str:
+    return "/responses"
+
+
+def headers(request: ModelRequest, route: Route) -> dict[str, str]:
+    if route.model.api == "azure-openai-responses":
+        return {}
+    names = ["session-id"] if route.compat.get("sessionAffinityFormat", "openai") == "openai" else []
+    return session_headers(request, route, "x-client-request-id", *names)
 
 
 def payload(request: ModelRequest, route: Route, max_tokens: int) -> Json:
     compat, level = route.compat, request.thinking_level
-    body: Json = {"model": route.model.id, "stream": True, "store": False}
+    body: Json = {"model": route.compat.get("deploymentName", route.model.id), "stream": True, "store": False}
     if request.system_prompt:
         role = "developer" if route.model.reasoning and compat.get("supportsDeveloperRole", True) else "system"
         body["input"] = [{"role": role, "content": request.system_prompt}]
     if request.tools:
         # Strict, the default here, would make every optional parameter required.
+        strict = {"strict": False} if compat.get("supportsStrictMode", True) else {}
         body["tools"] = [
             {
                 "type": "function",
                 "name": t.name,
                 "description": t.description,
                 "parameters": object_schema(t.parameters),
-                "strict": False,
             }
+            | strict
             for t in request.tools
         ]
     if compat.get("supportsMaxOutputTokens", True):
         body["max_output_tokens"] = max(max_tokens, _LEAST_OUTPUT_TOKENS)
-    if request.session_id and compat.get("promptCacheKeyMode") != "disabled":
-        body["prompt_cache_key"] = request.session_id[:64]
-    if effort := route.effort(level):
-        body["reasoning"] = {"effort": effort}
-        if level != "off":
-            body["reasoning"]["summary"] = "auto"
-            body["include"] = ["reasoning.encrypted_content"]
-    return body | route.sampling(level)
+    if route.model.reasoning and level == "off":
+        body["reasoning"] = {"effort": route.effort(level) or "none"}
+    elif route.model.reasoning:
+        # Beside marks, this effort only has to stay the same.
+        body["reasoning"] = {"effort": "medium" if marks_effort(route) else route.effort(level), "summary": "auto"}
+        body["include"] = ["reasoning.encrypted_content"]
+    return body | cache_key(request, route) | _retention(request, route) | route.sampling(level)
 
 
-def convert(step: Step, route: Route, last: bool) -> list[Json]:
+def _retention(request: ModelRequest, route: Route) -> Json:
+    long = keeps_long(request, route) and route.model.api != "azure-openai-responses"
+    if not route.compat.get("supportsExplicitPromptCacheMode"):
+        return {"prompt_cache_retention": "24h"} if long else {}
+    if request.cache_retention == "none":
+        return {"prompt_cache_options": {"mode": "explicit"}}
+    return {"prompt_cache_options": {"ttl": "30m"}} if long else {}
+
+
+def convert(step: Step, route: Route) -> list[Json]:
     message = step[0]
     if message.role != "assistant":
         content = user_content(message, route.model)
         return [{"role": "user", "content": _parts(content)}] if content else []
     blocks, results = repaired(message, step[1], route.model)
     items: list[Json] = []
+    # An item's id ties it to the reasoning before it, and is refused without that reasoning.
+    with_id = is_own(message, route.model)
     for block in blocks:
-        # An item's id ties it to the reasoning before it, and is refused without that reasoning.
-        if item := _item(block, with_id=any(earlier.get("type") == "reasoning" for earlier in items)):
+        if item := _item(block, with_id):
             items.append(item)
+        else:
+            with_id = False
+    if items and (level := marked_level(message, route)):
+        items.insert(0, _effort_mark(route, level))
     for result in results:
         has_image = any(block.type == "image" for block in result.content)
         output = _parts(result.content) if has_image else text_of(result.content)
@@ -73,6 +96,15 @@ def convert(step: Step, route: Route, last: bool) -> list[Json]:
             {"type": "function_call_output", "call_id": result.tool_call_id.partition("|")[0], "output": output}
         )
     return items
+
+
+def conclude(items: list[Json], request: ModelRequest, route: Route) -> None:
+    if marks_effort(route):
+        items.append(_effort_mark(route, request.thinking_level))
+
+
+def _effort_mark(route: Route, level: ThinkingLevel) -> Json:
+    return {"type": "configuration_update", "reasoning": {"effort": route.effort(level)}}
 
 
 def _item(block: AssistantContent, with_id: bool) -> Json | None:
@@ -83,8 +115,9 @@ def _item(block: AssistantContent, with_id: bool) -> Json | None:
             "call_id": call_id,
             "name": block.name,
             "arguments": json_text(block.arguments),
+            "status": "completed",
         }
-        return call | {"id": item_id, "status": "completed"} if with_id and item_id.startswith("fc_") else call
+        return call | {"id": item_id} if with_id and item_id.startswith("fc_") else call
     signed = read_signature(block.text_signature if block.type == "text" else block.thinking_signature)
     signed = signed if isinstance(signed, dict) else {}
     if block.type == "thinking":
@@ -123,6 +156,8 @@ class _Response(Struct):
     id: str | None = None
     model: str | None = None
     status: str | None = None
+    service_tier: str | None = None
+    output: list[Json] | None = None
     usage: _Usage | None = None
     error: Any = None
     incomplete_details: Json | None = None
@@ -219,9 +254,24 @@ class Stream:
             read, written = given.cached_tokens or 0, given.cache_write_tokens or 0
             fresh = (usage.input_tokens or 0) - read - written
             self._assembly.count(fresh, usage.output_tokens or 0, read, written, made.reasoning_tokens or 0)
+            counted = self._assembly.reply.usage
+            counted.cost = at_service_tier(counted.cost, response.service_tier, self._assembly.route.model.id)
         if self._status == "failed" or response.error:
             raise failure(response.error or "The response failed.")
+        self._complete_from(response.output or [])
         self.done, self._response = True, response
+
+    def _complete_from(self, output: list[Json]) -> None:
+        """Azure sends a reasoning item's encrypted content only at the very end, and some servers every item."""
+        if not self._assembly.reply.content:
+            for item in output:
+                if part := self._start(item):
+                    self._end(part, item)
+        sealed = {str(item.get("id")): item.get("encrypted_content") for item in output}
+        for block in self._assembly.reply.content:
+            if block.type == "thinking" and (item := read_signature(block.thinking_signature)):
+                content = item.get("encrypted_content") or sealed.get(str(item.get("id")))
+                block.thinking_signature = json_text(item | {"encrypted_content": content} if content else item)
 
 
 def _texts(parts: Any) -> list[str]:

@@ -7,6 +7,8 @@ from pi_core.jsontext import encode
 Schema = dict[str, Any]
 # Anthropic, OpenAI and Bedrock refuse the whole request when one tool has such a keyword at its root.
 _REFUSED = frozenset({"anyOf", "oneOf", "allOf", "not", "if", "then", "else", "enum", "const", "$ref"})
+_LITERALS = ("const", "enum", "default", "examples")
+_BY_NAME = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
 _MAX_DEPTH = 16
 # Bounds the work of combining lists, however often an extension's schema refers to them.
 _MAX_REQUIRED = 64
@@ -60,3 +62,19 @@ def _target(reference: str, root: Schema) -> Any:
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
+
+
+def const_as_enum(schema: Any, *, by_name: bool = False) -> Any:
+    """Gemini passes over `const`, and obeys an `enum` of one. With `by_name`, the keys are names and not keywords."""
+    if isinstance(schema, list):
+        return [const_as_enum(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if by_name:
+        return {name: const_as_enum(item) for name, item in schema.items()}
+    result = {
+        key: item if key in _LITERALS else const_as_enum(item, by_name=key in _BY_NAME) for key, item in schema.items()
+    }
+    if "enum" not in result and type(result.get("const")) in (str, int, float):
+        result["enum"] = [result.pop("const")]
+    return result

@@ -103,6 +103,6 @@ async def connect(tmp_path):
             (tmp_path / "models.json").write_text(json.dumps({"providers": {name: config | (provider or {})}}))
             models = Models(tmp_path, {"KEY": API_KEY, **(environ or {})}, api_key)
             stack.push_async_callback(models.aclose)
-            return Line(models, f"{name}/m", server)
+            return Line(models, f"{name}/{model.get('id', 'm')}", server)
 
         yield start

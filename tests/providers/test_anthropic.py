@@ -86,7 +86,7 @@ async def test_a_turn_with_thinking_and_tools_goes_back_as_it_came(connect):
     ("compat", "level", "thinking"),
     [
         ({}, "off", {"type": "disabled"}),
-        ({}, "high", {"type": "enabled", "budget_tokens": 8192}),
+        ({}, "high", {"type": "enabled", "budget_tokens": 15360, "display": "summarized"}),
         ({"forceAdaptiveThinking": True}, "high", {"type": "adaptive", "display": "summarized"}),
     ],
 )

@@ -81,7 +81,7 @@ async def test_another_models_signatures_and_ids_stay_behind(connect):
     )
     await line.ask(UserMessage("hi"), said(*content, provider="other"), result(odd))
     _, _, reply, answer = line.body["messages"]
-    assert "SIGNED" not in json.dumps(reply) and reply["content"] == "hm"
+    assert "SIGNED" not in json.dumps(reply) and reply["content"] is None
     assert re.fullmatch(r"\w{1,40}", answer["tool_call_id"])
     assert (reply["tool_calls"][0]["id"], answer["content"]) == (answer["tool_call_id"], "r")
 
@@ -116,7 +116,7 @@ REPLIES = st.builds(
 def test_every_call_is_answered_in_the_next_message_and_nothing_is_empty(messages):
     route = make_route("anthropic", "m", {"api": "anthropic-messages"})
     waiting = []
-    for message in [item for step in steps(messages) for item in anthropic.convert(step, route, False)]:
+    for message in [item for step in steps(messages) for item in anthropic.convert(step, route)]:
         blocks = message["content"]
         assert blocks and all(block["text"].strip() for block in blocks if block["type"] == "text")
         assert [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"] == waiting

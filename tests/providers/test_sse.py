@@ -52,6 +52,7 @@ def test_an_endless_event_is_refused(monkeypatch):
 
 KEYS = "choices delta content tool_calls function name arguments index id usage error type message item response"
 KEYS += " content_block text output_index finish_reason reasoning_details input summary"
+KEYS += " candidates parts functionCall contentBlockDelta reasoningContent redactedContent messageStop metadata output"
 WORDS = "{} { text tool_use message reasoning function_call error content_block_start content_block_delta message_stop"
 WORDS += " message_start response.output_item.added response.output_item.done response.completed reasoning.text"
 LEAVES = st.none() | st.integers(-1, 2) | st.just(10**30) | st.sampled_from([*WORDS.split(), "\ud800"])
@@ -61,7 +62,7 @@ EVENTS = st.lists(
 )
 
 
-@pytest.mark.parametrize("module", APIS.values())
+@pytest.mark.parametrize("module", sorted(set(APIS.values())))
 @given(EVENTS)
 def test_any_events_give_a_provider_error_or_a_reply_that_can_be_stored(module, events):
     dialect, reply = import_module(f"pi_core.providers.{module}"), AssistantMessage([])
