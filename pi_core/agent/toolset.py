@@ -27,6 +27,16 @@ def _matches(name: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
+def _starts_active(name: str, usual: bool, entries: Sequence[str]) -> bool:
+    """Plain names replace the usual tools. Then each `+name` adds one and each `-name` removes one."""
+    named = [entry for entry in entries if not entry.startswith(("+", "-"))]
+    active = _matches(name, named) if named or not entries else usual
+    for entry in entries:
+        if entry.startswith(("+", "-")) and fnmatchcase(name, entry[1:]):
+            active = entry[0] == "+"
+    return active
+
+
 class Toolset:
     def __init__(self, builtin: Iterable[Tool], extensions: Extensions, choice: ToolChoice) -> None:
         self.builtin = {tool.spec.name: tool for tool in builtin}
@@ -67,5 +77,5 @@ class Toolset:
         if choice.only is not None or (choice.added and _matches(name, choice.added)):
             return True
         if choice.defaults is not None and name in self.builtin:
-            return _matches(name, choice.defaults)
+            return _starts_active(name, tool.spec.default_active, choice.defaults)
         return tool.spec.default_active

@@ -1,6 +1,6 @@
 """Ignore files that the host reads. A project writes these, so they are matched with fnmatch, which cannot hang.
 
-The tools follow git exactly (`tools.tree`), with regular expressions, but run where they can be killed.
+The tools follow git exactly, with ripgrep, but run in a jail.
 """
 
 import os
@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from pi_core.resources.source import Source
 
+IGNORE_FILES = (".gitignore", ".ignore", ".fdignore")
 MAX_RULES = 200
 MAX_LINE = 200
 
@@ -35,7 +36,7 @@ class Rule(NamedTuple):
 def read_rules(folder: Path, source: Source, inherited: list[Rule]) -> list[Rule]:
     """The rules that hold in a folder, the strongest last."""
     rules = list(inherited)
-    for name in (".gitignore", ".ignore", ".fdignore"):
+    for name in IGNORE_FILES:
         if os.path.isfile(path := f"{folder}/{name}"):
             for line in map(str.rstrip, source.read(Path(path)).split("\n")):
                 if 0 < len(line) <= MAX_LINE and line[0] != "#" and len(rules) < MAX_RULES:

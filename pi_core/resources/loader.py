@@ -25,6 +25,7 @@ from pi_core.settings import Settings, load_project_settings
 from pi_core.text import one_line, plain
 
 MAX_PROBLEMS = 50
+_RELIED_ON = ("defaultProvider", "defaultModel", "enabledModels", "defaultTools", "shellPath", "shellCommandPrefix")
 
 
 class ResourceOptions(Struct, kw_only=True):
@@ -171,6 +172,8 @@ def load_resources(
     owners: list[tuple[Path, Source, object]] = [(agent_dir, Source("user"), settings)]
     if project_trusted:
         owners.insert(0, (cwd / ".pi", Source("project", cwd), load_project_settings(cwd)))
+        if os.path.exists(cwd / ".pi" / "settings.json") and cwd / ".pi" != agent_dir:
+            _report_ignored_choices(cwd, resources)
 
     def prompt(given: list[str], name: str) -> str:
         if given:
@@ -206,6 +209,14 @@ def load_resources(
             if package.scope == "temporary" or not no_discovery:
                 resources.collect(kind, package.paths[kind], Source(package.scope, package.root, package.name))
     return resources
+
+
+def _report_ignored_choices(project: Path, resources: Resources) -> None:
+    """In Pi a project can keep its code from a vendor, or a tool from the model. Nobody must rely on that here."""
+    from pi_core.settings_file import unused_project_settings
+
+    if keys := [key for key in unused_project_settings(project) if key in _RELIED_ON]:
+        resources.complain(f".pi/settings.json cannot set {', '.join(keys)}. Use your own settings.json or a flag.")
 
 
 def _text_or_file(text: str, cwd: Path) -> str:

@@ -5,6 +5,7 @@ import pytest
 
 from pi_core.errors import UserError
 from pi_core.settings import ImageSettings, Settings, load_settings
+from pi_core.settings_file import save_settings, unused_settings
 from rig import write
 
 POWERFUL = {
@@ -15,6 +16,7 @@ POWERFUL = {
     "defaultTools": ["bash"],
     "modelThinkingLevels": {"other/m": "low"},
     "httpProxy": "http://proxy.test",
+    "thinkingBudgets": {"low": 2000},
     "externalEditor": "./editor",
     "quietStartup": "header",
     "doubleEscapeAction": "none",
@@ -83,3 +85,35 @@ def test_project_settings_are_a_regular_file_in_the_project(tmp_path):
     os.mkfifo(path)
     with pytest.raises(UserError, match="not a regular file"):
         load_settings(tmp_path / "agent", tmp_path / "project")
+
+
+def test_keys_without_effect_are_listed(tmp_path):
+    unused = {"tuiMode": "regular", "terminal": {"showImages": False}, "retry": {"maxRetries": 1, "provider": {"x": 1}}}
+    write(tmp_path / "settings.json", json.dumps(POWERFUL | PREFERENCES | {"$schema": "s"} | unused))
+    assert unused_settings(tmp_path) == ["retry.provider", "tuiMode", "terminal.showImages"]
+    assert unused_settings(tmp_path / "none") == []
+
+
+def test_saving_keeps_other_keys_the_link_and_the_mode(tmp_path):
+    real, link = tmp_path / "dotfiles/pi.json", tmp_path / "settings.json"
+    write(real, '\ufeff{"other": ["café", 1.5],\r\n"retry": {"maxRetries": 1}}')
+    real.chmod(0o640)
+    link.symlink_to(real)
+    save_settings(tmp_path, {"retry.enabled": False})
+    assert json.loads(real.read_bytes()) == {"other": ["café", 1.5], "retry": {"maxRetries": 1, "enabled": False}}
+    assert (link.is_symlink(), real.stat().st_mode & 0o777, os.listdir(real.parent)) == (True, 0o640, ["pi.json"])
+
+    write(real, "{broken")
+    with pytest.raises(UserError, match="not valid JSON"):
+        save_settings(tmp_path, {"theme": "light"})
+    assert real.read_text() == "{broken"
+
+
+@pytest.mark.parametrize(
+    ("entries", "tools"), [(["-bash", "+grep"], {"read", "edit", "write", "grep"}), (["read", "+ls"], {"read", "ls"})]
+)
+def test_default_tools_can_be_adjusted_but_not_by_a_project(rig, entries, tools):
+    write(rig.agent / "settings.json", json.dumps({"defaultTools": entries}))
+    write(rig.project / ".pi/settings.json", json.dumps({"defaultTools": [], "tuiMode": "regular"}))
+    assert "cannot set defaultTools. " in rig.run("-a", "-p", "go")[2]
+    assert {tool["function"]["name"] for tool in rig.bodies()[0]["tools"]} == tools

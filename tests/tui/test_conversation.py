@@ -40,7 +40,7 @@ def test_tools_diffs_and_markdown(make_rig, open_tty):
     tty = open_tty(rig, rows=50)
     tty.ask("fix it", "alpha")
 
-    tty.see("› fix it", "✓ edit app.py", "✓ $ seq 101 130", "130", "earlier lines", "↑20 ↓10", "scripted/m")
+    tty.see("› fix it", "✓ edit app.py", "✓ $ seq 101 130", "130", "earlier lines", "Took ", "↑20 ↓10", "scripted/m")
     tty.see("It was subtracting a List<int>; see docs (https://example.com/d).", "1. first 日本語", "│ alpha │ 1")
     assert tty.cell("total = a - b").fg != tty.cell("total = a + b").fg != "default"
     assert tty.cell("subtracting").bold

@@ -10,10 +10,10 @@ from pi_core.agent.agent import Agent
 from pi_core.agent.command_list import list_commands
 from pi_core.errors import UserError
 from pi_core.extension import ExtensionError
-from pi_core.frontends.tui import blocks, extension_manager, greeting, session_commands
+from pi_core.frontends.tui import blocks, extension_manager, greeting, session_commands, settings_menu
 from pi_core.frontends.tui.bindings import ACTIONS, shortcuts
-from pi_core.frontends.tui.completion import best
 from pi_core.frontends.tui.dialogs import Picker
+from pi_core.frontends.tui.file_index import best
 from pi_core.frontends.tui.footer import short_count
 from pi_core.frontends.tui.keymap import EDITING
 from pi_core.frontends.tui.menu import Choice
@@ -156,6 +156,7 @@ BUILTINS = {
     "hotkeys": Builtin("List all keys", _hotkeys, True),
     "model": Builtin("Choose the model", _model),
     "thinking": Builtin("Choose the thinking level", _thinking),
+    "settings": Builtin("Change your settings", settings_menu.choose),
     "new": Builtin("Start a new session", session_commands.new),
     "resume": Builtin("Go on with an earlier session", session_commands.resume),
     "fork": Builtin("Start a new session from one of your earlier messages", session_commands.fork),

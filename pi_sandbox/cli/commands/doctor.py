@@ -8,7 +8,8 @@ import anyio
 import msgspec
 
 from pi_core.errors import UserError
-from pi_core.text import plain
+from pi_core.settings_file import unused_settings
+from pi_core.text import one_line, plain
 from pi_core.tool import ToolError
 from pi_sandbox.access.worker_jail import ExtensionJail, worker_job
 from pi_sandbox.cli.commands.console import parser_for, say
@@ -30,6 +31,7 @@ _PATIENCE_SECONDS = 30
 def main(argv: list[str]) -> int:
     parser_for("doctor", __doc__).parse_args(argv)
     limits = load_policy().limits
+    _show_settings()
     if reason := support.unavailable():
         say(f"Nothing can be confined here: {reason}.")
         say("Project and installed extensions will not load. Your own, and the tools, run only with --unconfined.")
@@ -38,6 +40,16 @@ def main(argv: list[str]) -> int:
         problems = anyio.run(_examine, Path(folder).resolve(), limits)
     say(f"\n{problems} of these checks failed." if problems else "\nEvery layer is enforced.")
     return int(problems > 0)
+
+
+def _show_settings() -> None:
+    agent_dir = Places.find().agent_dir
+    try:
+        if unused := unused_settings(agent_dir):
+            say(f"In {agent_dir / 'settings.json'}, these have no effect here:")
+            say("".join(f"  {one_line(key)}\n" for key in unused))
+    except UserError as error:
+        say(f"{error}\n")
 
 
 async def _examine(folder: Path, limits: Limits) -> int:
