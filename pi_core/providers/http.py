@@ -17,6 +17,7 @@ import httpcore
 from pi_core.errors import UserError
 from pi_core.jsontext import encode
 from pi_core.model import ProviderError
+from pi_core.providers.network import Network
 from pi_core.providers.proxy import Proxy, proxy_for
 
 TIMEOUTS = {"connect": 30.0, "read": 600.0}
@@ -111,6 +112,7 @@ class Connections:
             ssl_context=tls_context() if parts.scheme == "https" else None,
             proxy=_through(proxy) if proxy else None,
             max_connections=None,
+            network_backend=Network(),
             keepalive_expiry=_KEEP_ALIVE_SECONDS,
         )
         return _Endpoint(pool, target, parts.netloc, proxy)
