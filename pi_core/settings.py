@@ -65,6 +65,8 @@ class Settings(Struct, rename="camel"):
 class ProjectSettings(Struct, rename="camel"):
     """All that a project may set. Its lists stay apart from the user's, as they may not lead out of the project."""
 
+    # Never obeyed. It only keeps prompts from the user's default, if that is another provider.
+    default_provider: str | None = None
     steering_mode: QueueMode | None = None
     follow_up_mode: QueueMode | None = None
     theme: str | None = None

@@ -11,6 +11,7 @@ from pi_core.events import ModelSelectEvent
 from pi_core.model import Model, ThinkingLevel
 from pi_core.providers.choice import resumed_model
 from pi_core.sessions.entries import SessionInfoEntry
+from pi_core.text import one_line
 
 
 class Choices:
@@ -56,6 +57,18 @@ class Choices:
         session = self._conversation.session
         session.append(SessionInfoEntry(name.strip() or None))
         self._bus.publish(SessionInfoChanged(session.name))
+
+    def heed_project(self, provider: str | None) -> None:
+        """A project cannot choose the model, but its code is not sent to a default that it asks to avoid."""
+        conversation, model = self._conversation, self._conversation.model
+        if not (provider and model) or conversation.models.named_by_user or conversation.session.model:
+            return
+        if provider.strip().lower() != model.provider.lower():
+            conversation.models.refuse(
+                f"This project's settings ask for the provider {one_line(provider)}, and your default is "
+                f"{model.provider}. A project cannot choose the model."
+            )
+            conversation.use_model(None)
 
     def restore(self) -> str | None:
         """Take up a resumed session's model and level. Returns what to tell the user of the model, if anything."""

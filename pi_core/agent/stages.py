@@ -18,6 +18,7 @@ from pi_core.events import ModelSelectEvent, ResourcesDiscoverEvent, SessionShut
 from pi_core.extension import Extensions
 from pi_core.resources.loader import Resources
 from pi_core.sessions.session import Session
+from pi_core.settings import load_project_settings
 from pi_core.text import one_line
 from pi_core.ui import Ui
 
@@ -46,6 +47,8 @@ class Stages(Struct, frozen=True, kw_only=True):
         self.toolset.reset()
         await self.load_extensions()
         self.project.load(self.extensions)
+        if self.extensions.project_trusted:
+            self.choices.heed_project(load_project_settings(self.project.cwd).default_provider)
         self.queues.set_mode("steer", self.project.settings.steering_mode)
         self.queues.set_mode("followUp", self.project.settings.follow_up_mode)
 

@@ -9,7 +9,7 @@ import pytest
 from pi_core.providers.choice import Asked, choose_model
 from pi_core.providers.models import Models
 from pi_core.settings import Settings
-from rig import Rpc
+from rig import Rpc, write
 
 OAUTH = {"type": "oauth", "access": "a", "refresh": "r", "expires": 1}
 OFFICE = {"baseUrl": "http://127.0.0.1", "api": "openai-completions", "apiKey": "$OFFICE", "models": [{"id": "m"}]}
@@ -90,3 +90,12 @@ def test_switching_to_a_session_whose_model_is_gone_sends_nothing(make_rig):
     assert "session's model gone/m" in rpc.call({"type": "prompt", "message": "more"})["error"]
     assert rpc.call({"type": "set_model", "provider": "scripted", "modelId": "m"})["success"]
     assert (rpc.close(), len(rig.model.requests)) == (0, 1)
+
+
+def test_a_trusted_project_that_asks_for_another_provider_gets_neither(make_rig):
+    rig = make_rig({"text": "untrusted"}, {"text": "named"})
+    write(rig.project / ".pi" / "settings.json", '{"defaultProvider": "office"}')
+    status, _, err = rig.cli("-p", "private", "--approve")
+    assert (status, rig.model.requests) == (1, []) and "ask for the provider office" in err
+    assert rig.cli("-p", "private", "--no-approve")[:2] == (0, "untrusted\n")
+    assert rig.run("-p", "private", "--approve")[:2] == (0, "named\n")
