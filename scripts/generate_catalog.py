@@ -29,15 +29,11 @@ FIRST = ["anthropic", "openai", "google", "openrouter", "groq", "deepseek"]
 # Subscriptions, and providers with no chat model in a protocol of ours.
 LEFT_OUT = {"github-copilot", "openai-codex", "google-ai-ultra", "radius", "typesafe"}
 VARIABLES = {"anthropic": ["ANTHROPIC_API_KEY"], "amazon-bedrock": ["AWS_BEARER_TOKEN_BEDROCK"]}
-# Reached through the vendor's Chat Completions endpoint, in place of its own protocol.
-BRIDGED = {"mistral": "https://api.mistral.ai/v1"}
 UNUSED_FIELDS = {"id", "provider", "type", "inputLimits"}
 
 
 def entry(model: dict[str, Any]) -> dict[str, Any]:
     fields = {key: value for key, value in model.items() if key not in UNUSED_FIELDS}
-    if model["provider"] in BRIDGED:
-        fields |= {"api": "openai-completions", "baseUrl": BRIDGED[model["provider"]]}
     # The data has zeros both for a free model and for one with no published price, such as a router.
     if not any(model["cost"].values()) and "free" not in f"{model['id']} {model['name']}".lower():
         del fields["cost"]

@@ -100,8 +100,9 @@ def frame(kind, payload, message_type="event"):
     return whole + struct.pack(">I", crc32(whole))
 
 
-def completions(calls, text, bill):
-    deltas = [{"reasoning_content": "Hm."}] if calls else []
+def completions(calls, text, bill, provider=None):
+    as_part = {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}]}
+    deltas = [as_part if provider == "mistral" else {"reasoning_content": "Hm."}] if calls else []
     deltas.append({"content": text})
     for index, arguments in enumerate(calls):
         function = {"name": "read", "arguments": json.dumps(arguments)}
@@ -211,12 +212,13 @@ class Vendors(ThreadingHTTPServer):
 
     daemon_threads = True
 
-    def __init__(self, files=(), billed=False):
+    def __init__(self, files=(), provider=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.requests, self.script, self.tokens = [], [], []
         self._calls = [{"path": name} for name in files]
-        self._bill = {"cost": 0.0123, "is_byok": False} if billed else {}
+        self._bill = {"cost": 0.0123, "is_byok": False} if provider == "openrouter" else {}
+        self._provider = provider
 
     def answer(self, request):
         if request.path.startswith("/token"):
@@ -227,7 +229,7 @@ class Vendors(ThreadingHTTPServer):
         calls, self._calls = self._calls, []
         text, long = "Looking." if calls else "Done.", b'"1h"' in request.raw
         if "/chat/completions" in request.path:
-            return 200, completions(calls, text, self._bill)
+            return 200, completions(calls, text, self._bill, self._provider)
         if "/messages" in request.path:
             return 200, messages(calls, text, self._bill, request.body["model"], long)
         if "/responses" in request.path:

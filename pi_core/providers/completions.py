@@ -20,6 +20,7 @@ from pi_core.providers.completions_stream import Stream as Stream
 from pi_core.providers.completions_thinking import thinking_fields
 from pi_core.providers.dialect import Json
 from pi_core.providers.history import (
+    GEMINI_UNSIGNED,
     IMAGE_FOLLOWS,
     IMAGES_OF_RESULTS,
     RESULTS_READ,
@@ -33,8 +34,7 @@ from pi_core.providers.route import Route
 from pi_core.providers.schemas import object_schema
 
 HISTORY_FIELD = "messages"
-# Gemini refuses a call without its signature, and documents this value for calls that other models made.
-_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_UNSIGNED = {"google": {"thought_signature": GEMINI_UNSIGNED}}
 
 
 def path(route: Route) -> str:
@@ -76,14 +76,18 @@ def _tools(request: ModelRequest, route: Route) -> Json:
     if not request.tools:
         needed = compat.get("requiresToolsWithToolHistory") and any(m.role == "toolResult" for m in request.messages)
         return {"tools": []} if needed else {}
-    strict = {"strict": False} if compat.get("supportsStrictMode") else {}
+    tools = function_tools(request, route)
+    tools[-1] |= _cache_mark(request, route)
+    return {"tools": tools, "tool_stream": True} if compat.get("zaiToolStream") else {"tools": tools}
+
+
+def function_tools(request: ModelRequest, route: Route) -> list[Json]:
+    strict = {"strict": False} if route.compat.get("supportsStrictMode") else {}
     functions = [
         {"name": tool.name, "description": tool.description, "parameters": object_schema(tool.parameters), **strict}
         for tool in request.tools
     ]
-    tools: list[Json] = [{"type": "function", "function": function} for function in functions]
-    tools[-1] |= _cache_mark(request, route)
-    return {"tools": tools, "tool_stream": True} if compat.get("zaiToolStream") else {"tools": tools}
+    return [{"type": "function", "function": function} for function in functions]
 
 
 def _routing(route: Route) -> Json:
@@ -170,9 +174,12 @@ def _add_reasoning(item: Json, block: ThinkingContent) -> None:
         item[field] = item.get(field, "") + block.thinking
 
 
+def function_call(call: ToolCall) -> Json:
+    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": json_text(call.arguments)}}
+
+
 def _call(call: ToolCall, route: Route) -> Json:
-    function = {"name": call.name, "arguments": json_text(call.arguments)}
-    item: Json = {"id": call.id, "type": "function", "function": function}
+    item = function_call(call)
     match read_signature(call.thought_signature):
         case {"extra_content": extra}:
             item["extra_content"] = extra

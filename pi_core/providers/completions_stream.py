@@ -51,6 +51,7 @@ class _Usage(Bill):
     total_tokens: int | None = None
     prompt_cache_hit_tokens: int | None = None
     cached_tokens: int | None = None
+    num_cached_tokens: int | None = None
     reasoning_tokens: int | None = None
     prompt_tokens_details: _Details | None = None
     completion_tokens_details: _Details | None = None
@@ -156,8 +157,10 @@ class Stream:
             match part:
                 case {"text": str(text)}:
                     (self._text or self._start_text()).add(text)
-                case {"thinking": [{"text": str(text)}]}:
-                    self._thought().add(text)
+                case {"thinking": list(thoughts)}:
+                    for thought in thoughts:
+                        if isinstance(thought, dict) and isinstance(words := thought.get("text"), str):
+                            self._thought().add(words)
 
     def _call(self, call: _Call) -> None:
         function = call.function or _Function()
@@ -191,7 +194,13 @@ class Stream:
 
     def _count(self, usage: _Usage) -> None:
         prompt, details = usage.prompt_tokens or 0, usage.prompt_tokens_details or _Details()
-        read = details.cached_tokens or usage.prompt_cache_hit_tokens or usage.cached_tokens or 0
+        read = (
+            details.cached_tokens
+            or usage.prompt_cache_hit_tokens
+            or usage.cached_tokens
+            or usage.num_cached_tokens
+            or 0
+        )
         written = details.cache_write_tokens or 0
         # Gemini counts thinking in the total only.
         output = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - prompt)

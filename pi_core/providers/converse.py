@@ -19,8 +19,11 @@ from pi_core.providers.history import Step, repaired, user_content, without_erro
 from pi_core.providers.route import Route
 from pi_core.providers.schemas import object_schema
 from pi_core.providers.thinking import BINDING_BETA, INTERLEAVED_BETA, claude_adaptive, claude_budget, effort_from_low
+from pi_core.tool import ToolSpec
 
 HISTORY_FIELD = "messages"
+# Bedrock refuses a conversation that has calls in it, unless some tool is declared.
+_NO_TOOL = ToolSpec("no_tool", "There are no tools now. Never call this one.", {})
 # The first versions of Claude that can do each of these.
 _CACHES, _ADAPTS, _BINDS = (3, 5), (4, 6), (4, 7)
 
@@ -48,14 +51,15 @@ def payload(request: ModelRequest, route: Route, max_tokens: int) -> Json:
     body: Json = {"inferenceConfig": {"maxTokens": max_tokens}}
     if request.system_prompt.strip():
         body["system"] = [{"text": request.system_prompt}, *_cache_point(request, route)]
-    if request.tools:
+    had_tools = not request.tools and any(getattr(message, "tool_calls", None) for message in request.messages)
+    if tools := [_NO_TOOL] if had_tools else request.tools:
         specs = [
             {
                 "name": t.name,
                 "description": t.description or t.name,
                 "inputSchema": {"json": object_schema(t.parameters)},
             }
-            for t in request.tools
+            for t in tools
         ]
         body["toolConfig"] = {"tools": [{"toolSpec": spec} for spec in specs]}
     if route.model.reasoning and (fields := _thinking(request, route, max_tokens)):

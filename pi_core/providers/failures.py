@@ -16,6 +16,10 @@ _OVERFLOW = (
     r"|range of input length|configured context size|prompt exceeds max length|decoded body exceeds"
 )
 _THROTTLED = r"rate.?limit|too many requests|throttl|per min|deadline"
+# Groq and others check a tool call themselves, and answer as if the request were at fault.
+_BAD_CALL = (
+    r"tool_use_failed|failed to (call a function|parse tool call)|tool call validation failed|error parsing tool call"
+)
 _UNPAID = r"insufficient.(quota|balance|credit)|credit balance|out of budget|billing_(error|hard_limit)|usagelimiterror"
 _PERMANENT = (
     r"invalid_(request|prompt|api_key)|authentication|permission|not_found|content_(policy|filter)|validationexc"
@@ -40,7 +44,7 @@ def failure(error: Any, status: int | None = None, retry_after: str | None = Non
     # Groq answers 413 to a request above the tokens that the plan allows in a minute.
     overflow = not throttled and (status == 413 or bool(re.search(_OVERFLOW, words)))
     passing = not re.search(_PERMANENT, words) if status is None else status in (408, 409, 429) or status >= 500
-    passing = passing or (status == 413 and not overflow)
+    passing = passing or (status == 413 and not overflow) or bool(re.search(_BAD_CALL, words))
     advice = advice or _ADVICE.get(401 if "api key not valid" in words else status or 0, "")
     # Google says when to try again in the body.
     if not retry_after and (delay := re.search(r'"retryDelay": ?"([\d.]+)s"', error if isinstance(error, str) else "")):

@@ -14,7 +14,15 @@ from pi_core.providers.body import argument_text
 from pi_core.providers.caching import session_headers
 from pi_core.providers.dialect import Json
 from pi_core.providers.failures import declined, ended_early, failure
-from pi_core.providers.history import IMAGE_FOLLOWS, IMAGES_OF_RESULTS, Step, repaired, user_content
+from pi_core.providers.history import (
+    GEMINI_UNSIGNED,
+    IMAGE_FOLLOWS,
+    IMAGES_OF_RESULTS,
+    Step,
+    is_own,
+    repaired,
+    user_content,
+)
 from pi_core.providers.route import Route
 from pi_core.providers.schemas import const_as_enum, object_schema
 from pi_core.providers.thinking import budget_level
@@ -84,8 +92,12 @@ def convert(step: Step, route: Route) -> list[Json]:
     # Before Gemini 3, a function's response holds no image.
     holds_images = version is None or version >= 3
     images = [] if holds_images else [image for result in results for image in _images(result)]
+    said = [_said(block, with_ids) for block in blocks]
+    # Only a reply's first call is signed. Vertex AI has been seen to refuse the stand-in.
+    if results and route.model.provider == "google" and (version or 0) >= 3 and not is_own(message, route.model):
+        next(part for part in said if "functionCall" in part)["thoughtSignature"] = GEMINI_UNSIGNED
     turns = [
-        ("model", [_said(block, with_ids) for block in blocks]),
+        ("model", said),
         ("user", [_result(result, with_ids, holds_images) for result in results]),
         ("user", [{"text": IMAGES_OF_RESULTS}, *images] if images else []),
     ]

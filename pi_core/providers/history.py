@@ -25,6 +25,8 @@ from pi_core.model import Model
 
 # A message that is not a tool result, and the results that came after it and before the next reply.
 Step = tuple[Message, Sequence[ToolResultMessage]]
+# Gemini refuses a call without its signature, and documents this value for calls that other models made.
+GEMINI_UNSIGNED = "skip_thought_signature_validator"
 IMAGE_FOLLOWS = "(The image follows.)"
 IMAGES_OF_RESULTS = "The images from those results:"
 RESULTS_READ = "I have read the results."
@@ -159,7 +161,11 @@ def _portable_id(reply: AssistantMessage, call: ToolCall, number: int, model: Mo
     """An id that meets the rules of the model's server, and is unique where "call_0" was not."""
     usual = f"call_{abs(reply.timestamp):x}_{number}_{crc32(call.id.encode(errors='replace')):08x}"
     # Mistral takes exactly nine letters and digits.
-    return f"c{crc32(usual.encode()):08x}" if model.provider == "mistral" else usual
+    return (
+        f"c{crc32(usual.encode()):08x}"
+        if model.api == "mistral-conversations" or model.provider == "mistral"
+        else usual
+    )
 
 
 def _command_text(message: BashExecutionMessage) -> str:

@@ -12,6 +12,7 @@ APIS = {
     "openai-completions": "completions",
     "openai-responses": "responses",
     "azure-openai-responses": "responses",
+    "mistral-conversations": "mistral",
     "anthropic-messages": "anthropic",
     "google-generative-ai": "gemini",
     "google-vertex": "gemini",

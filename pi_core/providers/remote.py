@@ -11,7 +11,7 @@ from pi_core.errors import UserError
 from pi_core.messages import AssistantMessage
 from pi_core.model import Exchange, ModelRequest
 from pi_core.providers import catalog
-from pi_core.providers.cloud import SECRET_VARIABLES, Account, cloud_named, cloud_of
+from pi_core.providers.cloud import Account, cloud_named, cloud_of
 from pi_core.providers.config import ModelConfig, ModelEntry, ProviderConfig, StoredCredential, merged
 from pi_core.providers.credentials import Secrets, as_literal, interpolate, secret_variables_in, unset_variables
 from pi_core.providers.provider import APIS, Provider
@@ -116,15 +116,11 @@ class RemoteProvider(Provider):
         config = self._config
         holders: list[Any] = [config, *config.get("models", []), *config.get("modelOverrides", {}).values()]
         values = [*self._key_sources, *(value for holder in holders for value in holder.get("headers", {}).values())]
-        return [
-            *SECRET_VARIABLES.get(self.name, ()),
-            *(name for value in values for name in secret_variables_in(value)),
-        ]
+        return [name for value in values for name in secret_variables_in(value)]
 
     def plain_secrets(self) -> list[str]:
         """The keys that can be known without running a command."""
-        values = [*self._key_sources, *(f"${name}" for name in SECRET_VARIABLES.get(self.name, ()))]
-        return [interpolate(value, self._environ) for value in values if not value.startswith("!")]
+        return [interpolate(value, self._environ) for value in self._key_sources if not value.startswith("!")]
 
     async def credential_headers(self, route: Route, *, renew: bool = False) -> dict[str, str]:
         """`renew` runs a key's command again, even one whose output is kept."""
@@ -167,7 +163,7 @@ class RemoteProvider(Provider):
         if self._config or self._stored_environ is not None or self.stored_key:
             return True
         # A cloud's own login, like these keys, is often there for other work.
-        return self.name not in catalog.GENERAL_PURPOSE and not (self.name in SECRET_VARIABLES and self._key is None)
+        return self.name not in catalog.GENERAL_PURPOSE and not (self._key is None and cloud_named(self.name))
 
     def title(self, model_id: str) -> str:
         return self._settings(model_id).get("name", "")

@@ -38,6 +38,7 @@ zai/glm-5.4 together/zai-org/GLM-5.3-Flash moonshotai/kimi-k3.1-pro-highspeed ba
 qwen-token-plan/qwen4-max minimax/MiniMax-M3 huggingface/zai-org/GLM-5.3-Flash nvidia/z-ai/glm-5.3-flash
 fireworks/accounts/fireworks/routers/qwen4-max-spot fireworks/accounts/fireworks/routers/glm-latest
 vercel-ai-gateway/zai/glm-5v-turbo opencode/gpt-5.5 opencode-go/step-5 meta/muse-wonder-1.0
+mistral/mistral-medium-latest mistral/mistral-large-4
 """
 
 
@@ -95,7 +96,7 @@ def converse(command, case):
     Image.new("RGB", (4, 4)).save(picture, "PNG")
     with (
         Rig(command, [{"text": "Looking.", "calls": [["read", {"path": "text"}]]}, {"text": "Done."}]) as rig,
-        Vendors(["text", "missing", "picture.png"], billed=provider == "openrouter") as server,
+        Vendors(["text", "missing", "picture.png"], provider) as server,
     ):
         (rig.project / "picture.png").write_bytes(picture.getvalue())
         write(rig.project / "text", "Text.")
@@ -149,6 +150,7 @@ SAID = {"Go.", "Hm.", "Looking.", "Done.", "Text.", ""}
 TEXTS = ("text", "content", "output", "error", "description")
 SCHEMAS = ("parameters", "input_schema", "parametersJsonSchema", "inputSchema")
 LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxTokens", "maxOutputTokens")
+SERVERS_IDS = ("call0", "toolu", "fc_", "msg_", "rs_")
 IDS = ("id", "call_id", "tool_call_id", "tool_use_id", "toolUseId")
 
 
@@ -185,6 +187,16 @@ def comparable(request, state, case):
             history[index - 1]["content"][-1]["cache_control"] = block["cache_control"]
     if "tools" in body:
         body["tools"] = [tool for tool in body["tools"] if not tool.get("defer_loading")]
+    # Gemini's own API is told that a call is another model's.
+    for turn in body.get("contents", []):
+        for part in turn["parts"]:
+            if part.get("thoughtSignature") == "skip_thought_signature_validator":
+                del part["thoughtSignature"]
+    # Mistral's defaults are not spelled out.
+    for message in body["messages"] if case.model.startswith("mistral/") else []:
+        message.pop("prefix", None)
+        for call in message.get("tool_calls", []):
+            call.pop("index", None)
     # Tools are not strict.
     if "contents" in body:
         body.pop("toolConfig", None)
@@ -209,7 +221,7 @@ def plain(value, key, ids):
         value = [{"type": "text", "text": value}]
     if isinstance(value, list):
         return [plain(item, None, ids) for item in value]
-    if key in IDS and value.startswith("call_"):
+    if key in IDS and not value.startswith(SERVERS_IDS):
         return ids.setdefault(value, len(ids))
     return "WORDS" if key in TEXTS and value and value not in SAID else value
 

@@ -163,7 +163,6 @@ async def test_aws_credentials_sign_are_kept_and_are_renewed_when_refused(cloud)
         assert request.headers["x-amz-security-token"] == f"token-{name}"
         assert "/eu-west-1/bedrock/" in request.headers["authorization"]
     assert {"secret-second", "token-second"} <= set(line.models.secrets())
-    assert {"AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"} <= line.models.credential_variables()
 
 
 async def test_a_credential_helper_runs_outside_the_project_and_its_failure_is_named(cloud, tmp_path):

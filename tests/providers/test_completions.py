@@ -243,6 +243,7 @@ async def test_retry_after_a_future_date(connect):
         (413, "Request too large for model on tokens per minute (TPM): Limit 6000, Requested 9000", "retry"),
         (429, "Too many tokens, please wait", "retry"),
         (500, "context deadline exceeded", "retry"),
+        (400, "Failed to call a function. Please adjust your prompt.", "retry"),
         (529, "Overloaded", "retry"),
         (429, "insufficient_quota", "stop"),
         (400, "unknown field", "stop"),

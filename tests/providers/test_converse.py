@@ -126,3 +126,11 @@ async def test_endings(bedrock, body, words, verdict):
     error = await bedrock(body).fail()
     assert (error.overflow, error.retryable) == (verdict == "overflow", verdict == "retry")
     assert words in str(error) and "{" not in str(error)
+
+
+async def test_a_conversation_with_calls_goes_on_without_tools(bedrock):
+    line = bedrock(converse([{}], "Words."))
+    first = await line.ask()
+    assert "toolConfig" not in line.body
+    await line.ask(UserMessage("hi"), first)
+    assert len(line.body["toolConfig"]["tools"]) == 1

@@ -1,6 +1,6 @@
 import pytest
 
-from pi_core.messages import ImageContent, TextContent, ToolResultMessage, UserMessage
+from pi_core.messages import AssistantMessage, ImageContent, TextContent, ToolCall, ToolResultMessage, UserMessage
 from pi_core.tool import ToolSpec
 from vendors import SIGNATURE, gemini
 
@@ -86,3 +86,10 @@ async def test_googles_ways_to_refuse(connect):
     line = connect({"status": 400, "error": "API key not valid."}, {"status": 429, "raw": quota}, api=API)
     assert "Check the API key" in str(await line.fail())
     assert (await line.fail()).retry_after == 17
+
+
+async def test_another_models_first_call_gets_the_documented_stand_in(connect):
+    line = connect(reply(), name="google", api=API, id="gemini-3-pro")
+    await line.ask(UserMessage("hi"), AssistantMessage([ToolCall("a", "f", {}, "theirs"), ToolCall("b", "f", {})]))
+    signatures = [part.get("thoughtSignature") for part in line.body["contents"][1]["parts"]]
+    assert signatures == ["skip_thought_signature_validator", None]

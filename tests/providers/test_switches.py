@@ -138,3 +138,16 @@ def test_thinking_budgets_come_from_the_settings(rig):
     write(rig.agent / "settings.json", '{"thinkingBudgets": {"high": 5000}}')
     assert rig.run("--thinking", "high", "-p", "go")[0] == 0
     assert rig.bodies()[0]["thinking_token_budget"] == 5000
+
+
+async def test_mistrals_thinking_goes_back_as_a_part(connect):
+    first = {"raw": completions([{}], "ok", {}, "mistral").decode()}
+    line = connect(first, api="mistral-conversations", reasoning=True, thinkingLevelMap={"off": "none"})
+    reply = await line.ask(thinking_level="high")
+    assert line.body["reasoning_effort"] == "high"
+    await line.ask(
+        UserMessage("hi"), reply, ToolResultMessage("call00000", "read", [TextContent("No.")], is_error=True)
+    )
+    said, heard = line.body["messages"][2:]
+    assert said["content"][0] == {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+    assert (heard["tool_call_id"], heard["content"][0]["text"]) == ("call00000", "The call failed: No.")

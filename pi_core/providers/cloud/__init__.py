@@ -11,11 +11,6 @@ from pi_core.providers.route import Route
 
 _MODULES = {"azure-openai-responses": "azure", "bedrock-converse-stream": "bedrock", "google-vertex": "vertex"}
 _PROVIDERS = {"azure": "azure", "amazon-bedrock": "bedrock", "google-vertex": "vertex"}
-# What the vendors' libraries read and tools must not, by provider.
-SECRET_VARIABLES = {
-    "amazon-bedrock": ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_CONTAINER_AUTHORIZATION_TOKEN"),
-    "azure": ("AZURE_CLIENT_SECRET", "AZURE_CLIENT_CERTIFICATE_PASSWORD"),
-}
 
 
 class Account(NamedTuple):
