@@ -1,7 +1,7 @@
 // Replaces the parts of Node that the jail would refuse with ones that go through the host, each on first use.
 "use strict";
-const Module = require("node:module");
 const { watchTimers } = require("./background.cjs");
+const { Module } = require("./cache.cjs");
 const { settings } = require("./settings.cjs");
 const { state } = require("./state.cjs");
 

@@ -46,6 +46,7 @@ function bundle(name, contents, prelude = "") {
     format: "cjs",
     platform: "node",
     target: "node20.0",
+    supported: { "dynamic-import": false },
     minifyWhitespace: true,
     logLevel: "error",
     // Pi's HTTP client does not load on Node 20, and a worker has no sockets for it.

@@ -2,7 +2,7 @@
 //
 // The folder belongs to one version of one extension, so nothing written here reaches another.
 "use strict";
-const { Script } = require("node:vm");
+const { Script, constants } = require("node:vm");
 // Taken before an extension can replace them.
 const { closeSync, fstatSync, mkdirSync, openSync, readSync, renameSync, statSync, writevSync } = require("node:fs");
 const { settings } = require("./settings.cjs");
@@ -18,8 +18,10 @@ const { settings } = require("./settings.cjs");
  * @property {Buffer} [bytecode]
  */
 
+// `require("node:module")` would load the whole loader of ES modules.
+const Module = /** @type {typeof import("node:module")} */ (/** @type {unknown} */ (module.constructor));
 // Below this size, compiling is as quick as reading bytecode.
-const WORTH_BYTECODE = 4096;
+const WORTH_BYTECODE = 2048;
 /** @type {[file: string, unit: Unit, script: Script][]} */
 const unsaved = [];
 
@@ -83,38 +85,44 @@ function write(file, { code = "", bytecode = Buffer.alloc(0), ...unit }) {
 function compile(file, unit, code) {
   const body = unit.isModule ? `return (${unit.awaits ? "async " : ""}function () {${code}\n})();` : code;
   const source = `(function (exports, require, module, __filename, __dirname, __load, __imp_meta_) {${body}\n})`;
-  const script = new Script(source, { filename: file, cachedData: unit.bytecode });
+  // For an `import()` in code that is made at run time.
+  const importModuleDynamically = constants?.USE_MAIN_CONTEXT_DEFAULT_LOADER;
+  const script = new Script(source, { filename: file, cachedData: unit.bytecode, importModuleDynamically });
   // Later, so that it includes the functions that loading calls.
   if (script.cachedDataRejected !== false && code.length > WORTH_BYTECODE && unsaved.push([file, unit, script]) === 1)
-    saveSoon(saveBytecode);
+    setImmediate(saveBytecode);
   unit.bytecode = undefined;
   return script.runInThisContext();
 }
-
-const saveSoon = setImmediate;
 
 function saveBytecode() {
   for (const [file, unit, script] of unsaved.splice(0)) write(file, { ...unit, bytecode: script.createCachedData() });
 }
 
 /** @type {Map<string, {exports: any}>} */
-const libraries = new Map();
+const loaded = new Map();
+loaded.set(__filename, module).set(`${__dirname}/settings.cjs`, { exports: { settings } });
+
+/**
+ * `require` for a file of the adapter or one of the bundles, but with bytecode.
+ * @type {(file: string) => any}
+ */
+function ours(file) {
+  let module = loaded.get(file);
+  if (!module) {
+    const [stamp, folder] = [stampOf(file), file.slice(0, file.lastIndexOf("/"))];
+    const body = compile(file, read(file, stamp) ?? { stamp, imports: {} }, bytesOf(file).toString());
+    const sibling = (/** @type {string} */ id) => (id.startsWith("./") ? ours(folder + id.slice(1)) : require(id));
+    loaded.set(file, (module = { exports: {} }));
+    body(module.exports, sibling, module, file, folder);
+  }
+  return module.exports;
+}
 
 /**
  * One of the bundles that `setup` has made.
  * @type {(name: string) => any}
  */
-function library(name) {
-  let loaded = libraries.get(name);
-  if (!loaded) {
-    const file = `${settings.libraries}/${name}.cjs`;
-    const stamp = stampOf(file);
-    const run = compile(file, read(file, stamp) ?? { stamp, imports: {} }, bytesOf(file).toString());
-    const sibling = (/** @type {string} */ id) => (id.startsWith("./") ? library(id.slice(2, -4)) : require(id));
-    libraries.set(name, (loaded = { exports: {} }));
-    run(loaded.exports, sibling, loaded, file, settings.libraries);
-  }
-  return loaded.exports;
-}
+const library = (name) => ours(`${settings.libraries}/${name}.cjs`);
 
-module.exports = { stampOf, read, write, compile, library };
+module.exports = { stampOf, read, write, compile, ours, library, Module };

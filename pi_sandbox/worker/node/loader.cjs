@@ -1,7 +1,6 @@
 // Runs an extension's files. All become CommonJS, so that one loader serves `import` and `require`, as in Pi.
 "use strict";
 const fs = require("node:fs");
-const { createRequire, isBuiltin } = require("node:module");
 const { dirname } = require("node:path");
 const { fileURLToPath, pathToFileURL } = require("node:url");
 const cache = require("./cache.cjs");
@@ -26,7 +25,7 @@ const isCode = (/** @type {string} */ target) => target.startsWith("/") && !DATA
  * @type {(name: string, importer: string, isModule?: boolean) => string | undefined}
  */
 function locate(name, importer, isModule) {
-  if (isBuiltin(name)) return name;
+  if (cache.Module.isBuiltin(name)) return name;
   // A dependency may need a typebox other than Pi's.
   if (name in provided && (!name.includes("typebox") || transpiler().TYPESCRIPT.test(importer))) return name;
   const path = name.startsWith("file:") ? fileURLToPath(name) : name.replace(/\?.*/, "");
@@ -140,8 +139,10 @@ const exportsOf = (target) =>
 function requireFor(file) {
   const required = (/** @type {string} */ name) => exportsOf(mustResolve(name, file));
   /** @type {(name: string, options?: {paths?: string[]}) => string} */
-  const resolve = (name, options) => (options ? createRequire(file).resolve(name, options) : mustResolve(name, file));
-  return Object.assign(required, { resolve, cache: require.cache, extensions: require.extensions, main: require.main });
+  const resolve = (name, options) =>
+    options ? cache.Module.createRequire(file).resolve(name, options) : mustResolve(name, file);
+  const { _cache, _extensions } = /** @type {any} */ (cache.Module);
+  return Object.assign(required, { resolve, cache: _cache, extensions: _extensions });
 }
 
 /**

@@ -42,9 +42,13 @@ function mend(_, value) {
   return value;
 }
 
+// A lone surrogate, or a number that may pass 32 bits.
+const NEEDS_MENDING = /\\ud[89a-f]|\d{10}/;
+
 /** @param {Frame} frame */
 function send(...frame) {
-  const content = codec.pack(JSON.parse(JSON.stringify(frame), mend));
+  const json = JSON.stringify(frame);
+  const content = codec.pack(JSON.parse(json, NEEDS_MENDING.test(json) ? mend : undefined));
   const data = Buffer.concat([Buffer.alloc(4), content]);
   data.writeUInt32BE(content.length);
   for (let written = 0; written < data.length;) written += fs.writeSync(WRITE_FD, data, written);
