@@ -60,6 +60,8 @@ def payload(request: ModelRequest, route: Route, max_tokens: int) -> Json:
     elif route.model.reasoning:
         # Beside marks, this effort only has to stay the same.
         body["reasoning"] = {"effort": "medium" if marks_effort(route) else route.effort(level), "summary": "auto"}
+    # xAI's models may reason at any level.
+    if route.model.reasoning and (level != "off" or route.model.provider == "xai"):
         body["include"] = ["reasoning.encrypted_content"]
     return body | cache_key(request, route) | _retention(request, route) | route.sampling(level)
 

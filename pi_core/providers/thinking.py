@@ -41,9 +41,10 @@ def claude_adaptive(*, binds: bool) -> dict[str, Any]:
 
 
 def effort_from_low(route: Route, level: ThinkingLevel) -> str | None:
-    """For models that have no "minimal"."""
-    effort = route.effort(level)
-    return "low" if effort == "minimal" else effort
+    """For models that have no "minimal", unless their entry gives a word for it."""
+    if level == "minimal" and level not in route.config.get("thinkingLevelMap", {}):
+        return "low"
+    return route.effort(level)
 
 
 def marks_effort(route: Route) -> bool:

@@ -38,7 +38,7 @@ zai/glm-5.4 together/zai-org/GLM-5.3-Flash moonshotai/kimi-k3.1-pro-highspeed ba
 qwen-token-plan/qwen4-max minimax/MiniMax-M3 huggingface/zai-org/GLM-5.3-Flash nvidia/z-ai/glm-5.3-flash
 fireworks/accounts/fireworks/routers/qwen4-max-spot fireworks/accounts/fireworks/routers/glm-latest
 vercel-ai-gateway/zai/glm-5v-turbo opencode/gpt-5.5 opencode-go/step-5 meta/muse-wonder-1.0
-mistral/mistral-medium-latest mistral/mistral-large-4
+mistral/mistral-medium-latest mistral/mistral-large-4 xai/grok-4.3
 """
 
 

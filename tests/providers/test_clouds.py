@@ -174,14 +174,18 @@ async def test_a_credential_helper_runs_outside_the_project_and_its_failure_is_n
     assert "in / now" in str(error) and "aws sso login" in str(error) and not error.retryable
 
 
-async def test_a_login_that_hangs_can_be_stopped(cloud, tmp_path):
-    write(tmp_path / "botocore.py", f"import os, time\nos.symlink(str(os.getpid()), '{tmp_path}/pid')\ntime.sleep(20)")
-    async with anyio.create_task_group() as group:
-        group.start_soon(cloud(CLAUDE, AWS_ACCESS_KEY_ID="a").ask)
-        while not (tmp_path / "pid").is_symlink():
+async def test_a_helper_that_hangs_is_stopped_with_the_request(cloud, tmp_path):
+    helper = f"sh -c 'ln -s $$ {tmp_path}/pid; exec sleep 20'"
+    write(tmp_path / ".aws/config", f"[profile p]\nregion=us-east-1\ncredential_process={helper}")
+    with anyio.fail_after(15):
+        async with anyio.create_task_group() as group:
+            group.start_soon(cloud(CLAUDE, AWS_PROFILE="p").ask)
+            while not (tmp_path / "pid").is_symlink():
+                await anyio.sleep(0.01)
+            group.cancel_scope.cancel()
+        # A process that has ended, reaped or not, has no program.
+        while os.path.exists(f"/proc/{os.readlink(tmp_path / 'pid')}/exe"):
             await anyio.sleep(0.01)
-        group.cancel_scope.cancel()
-    assert not os.path.exists(f"/proc/{os.readlink(tmp_path / 'pid')}")
 
 
 async def test_a_missing_library_is_named(cloud, tmp_path):

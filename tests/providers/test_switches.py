@@ -151,3 +151,11 @@ async def test_mistrals_thinking_goes_back_as_a_part(connect):
     said, heard = line.body["messages"][2:]
     assert said["content"][0] == {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
     assert (heard["tool_call_id"], heard["content"][0]["text"]) == ("call00000", "The call failed: No.")
+
+
+@pytest.mark.parametrize(("words", "effort"), [({}, "low"), ({"minimal": "minimal"}, "minimal")])
+async def test_minimal_effort_goes_only_to_a_model_that_has_it(connect, words, effort):
+    compat = {"forceAdaptiveThinking": True}
+    line = connect(OK[MESSAGES], api=MESSAGES, reasoning=True, compat=compat, thinkingLevelMap=words)
+    await line.ask(thinking_level="minimal")
+    assert line.body["output_config"] == {"effort": effort}

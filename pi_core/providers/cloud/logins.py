@@ -5,8 +5,10 @@ what a credential helper does. It gets exactly the provider's environment, and E
 """
 
 import os
+import signal
 import sys
 import time
+from contextlib import suppress
 from subprocess import DEVNULL
 
 import anyio
@@ -54,17 +56,7 @@ async def _fetch(cloud: Cloud, environ: dict[str, str]) -> Login:
     command, failed = [sys.executable, "-P", _PROGRAM, cloud.EXTRA], f"Signing in to {cloud.NAME} failed"
     try:
         with anyio.fail_after(LOGIN_SECONDS):
-            # In a session of its own, no prompt of the library's can reach the terminal.
-            done = await anyio.run_process(
-                command,
-                stdin=DEVNULL,
-                stderr=DEVNULL,
-                check=False,
-                cwd="/",
-                env=environ | paths,
-                start_new_session=True,
-            )
-        answer = msgspec.json.decode(done.stdout or b"{}", type=_Answer)
+            answer = msgspec.json.decode(await _output(command, environ | paths) or b"{}", type=_Answer)
     except TimeoutError:
         raise ProviderError(f"{failed}: it took over {LOGIN_SECONDS} seconds. {cloud.SIGN_IN_ADVICE}") from None
     except (OSError, ValueError) as error:
@@ -79,3 +71,17 @@ async def _fetch(cloud: Cloud, environ: dict[str, str]) -> Login:
             f"{failed}: {answer.error[:1200].rstrip('. ')}. {cloud.SIGN_IN_ADVICE}", retryable=answer.passing
         )
     return answer.login
+
+
+async def _output(command: list[str], environ: dict[str, str]) -> bytes:
+    """In a session of its own, the program cannot prompt on the terminal, and its helpers can be stopped with it."""
+    async with await anyio.open_process(
+        command, stdin=DEVNULL, stderr=DEVNULL, cwd="/", env=environ, start_new_session=True
+    ) as process:
+        assert process.stdout
+        try:
+            return b"".join([data async for data in process.stdout])
+        except BaseException:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            raise
