@@ -90,6 +90,8 @@ class Assembly:
             self._updates.append(ThinkingEnd(part.index, text))
         else:
             block.arguments, block.arguments_error = _arguments(text)
+            if not block.name:
+                block.name, block.arguments_error = "unnamed", "It names no tool."
             self._updates.append(ToolCallEnd(part.index, block))
         del self._open[part.index]
 

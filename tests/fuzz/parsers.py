@@ -14,7 +14,7 @@ from fuzz.values import Source
 from pi_core.errors import UserError
 from pi_core.messages import AssistantMessage, ToolResultMessage, UserMessage
 from pi_core.model import ModelRequest, ProviderError
-from pi_core.providers import anthropic, completions, responses
+from pi_core.providers import anthropic, completions, converse, gemini, mistral, responses
 from pi_core.providers.assembly import Assembly
 from pi_core.providers.body import Bodies
 from pi_core.providers.client import _follow
@@ -26,7 +26,14 @@ from pi_sandbox.wire import frames
 
 # JSON can say these, and msgpack cannot.
 ODD = ["\ud800", 10**30, -(10**400), float("nan"), float("inf"), {"\udc00": 1}, json.loads("[" * 300 + "]" * 300)]
-DIALECTS = {"openai-completions": completions, "anthropic-messages": anthropic, "openai-responses": responses}
+DIALECTS = {
+    "openai-completions": completions,
+    "anthropic-messages": anthropic,
+    "openai-responses": responses,
+    "google-generative-ai": gemini,
+    "bedrock-converse-stream": converse,
+    "mistral-conversations": mistral,
+}
 
 
 def _delta(**delta):
@@ -47,6 +54,10 @@ def _item(index, item, kind, delta):
         {"type": f"response.{kind}.delta", "output_index": index, "delta": delta},
         {"type": "response.output_item.done", "output_index": index, "item": item},
     ]
+
+
+def _converse(index, **delta):
+    return {"contentBlockDelta": {"contentBlockIndex": index, "delta": delta}}
 
 
 STREAMS = {
@@ -72,6 +83,25 @@ STREAMS = {
         *_item(1, {"type": "message", "id": "m", "phase": "p", "content": [{"text": "Hi"}]}, "output_text", "Hi"),
         *_item(2, {"type": "function_call", "call_id": "a", "name": "ls", "arguments": "{}"}, "refusal", "{}"),
         {"type": "response.completed", "response": {"id": "c", "usage": {"input_tokens": 5, "output_tokens": 2}}},
+    ],
+    "google-generative-ai": [
+        {"responseId": "c", "candidates": [{"content": {"parts": [{"text": "Hm", "thought": True}, {"text": "Hi"}]}}]},
+        {
+            "candidates": [
+                {"content": {"parts": [{"functionCall": {"name": "ls", "args": {"a": 1}}, "thoughtSignature": "cw=="}]}}
+            ]
+        },
+        {"candidates": [{"finishReason": "STOP"}], "usageMetadata": {"promptTokenCount": 5, "thoughtsTokenCount": 2}},
+    ],
+    "bedrock-converse-stream": [
+        _converse(0, reasoningContent={"text": "Hm", "signature": "s"}),
+        _converse(1, reasoningContent={"redactedContent": "cw=="}),
+        _converse(2, text="Hi"),
+        {"contentBlockStart": {"contentBlockIndex": 3, "start": {"toolUse": {"toolUseId": "a", "name": "ls"}}}},
+        _converse(3, toolUse={"input": '{"a":1}'}),
+        {"contentBlockStop": {"contentBlockIndex": 3}},
+        {"messageStop": {"stopReason": "tool_use"}},
+        {"metadata": {"usage": {"cacheWriteInputTokens": 5, "cacheDetails": [{"ttl": "1h", "inputTokens": 5}]}}},
     ],
 }
 ERROR = {"type": "error", "error": {"message": "busy", "code": 529, "type": "overloaded", "metadata": {"raw": "x"}}}
@@ -115,7 +145,7 @@ def stream(data):
     reply, updates = AssistantMessage([], api, "acme", "m", stop_reason="pending"), []
     assembly, exchange = Assembly(reply, _route(api)), SimpleNamespace(updates=updates.extend, wants_raw_events=False)
     try:
-        asyncio.run(_follow(SimpleNamespace(body=pieces()), DIALECTS[api], assembly, exchange, str))
+        asyncio.run(_follow(pieces(), DIALECTS[api], assembly, exchange, str))
         assert reply.stop_reason in ("stop", "toolUse", "length")
     except ProviderError as error:
         reply.stop_reason, reply.error_message = "error", str(error)

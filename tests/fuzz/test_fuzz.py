@@ -35,7 +35,7 @@ def test_seeded_bytes(name):
 
 
 def test_the_targets_start_from_good_input():
-    for number in range(3):
+    for number in range(len(parsers.STREAMS)):
         reply = parsers.stream(bytes([number]))
         assert reply.stop_reason == "toolUse" and {"text", "thinking"} <= {block.type for block in reply.content}
     assert parsers.manifest(b"\0\0\1").timeout == 5
