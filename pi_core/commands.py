@@ -44,6 +44,6 @@ def refuse_unknown(text: str, known: Collection[str]) -> None:
         return
     from difflib import get_close_matches
 
-    close = get_close_matches(name.lower(), known, 1, 0.7)
+    close = get_close_matches(name.lower(), known, 1)
     advice = f" Did you mean /{close[0]}?" if close else ""
     raise UserError(f"There is no command /{name} here.{advice} To send this to the model, start it with a space.")

@@ -1,6 +1,8 @@
-"""The docs, which are installed with the package."""
+"""Where the docs and the command are installed, for messages and the system prompt."""
 
 import os
+import shlex
+import sys
 from functools import cache
 
 
@@ -13,3 +15,10 @@ def docs_folder() -> str:
 def docs_page(name: str) -> str:
     """For a message that points to a page, such as "models"."""
     return os.path.join(docs_folder(), f"{name}.md")
+
+
+@cache
+def own_command() -> str:
+    """As a shell needs it. The environment that holds it may not be on PATH."""
+    path = os.path.join(os.path.dirname(sys.executable), "pi-sandbox")
+    return shlex.quote(path) if os.path.exists(path) else "pi-sandbox"

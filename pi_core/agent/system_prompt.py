@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pi_core.manual import docs_folder
+from pi_core.manual import docs_folder, own_command
 from pi_core.resources.loader import Resources
 from pi_core.resources.skills import Skill
 from pi_core.tool import ToolSpec
@@ -22,7 +22,7 @@ _RULES = (
 _DOCS = (
     "The manual of pi-sandbox itself is in {folder}. Read it only when asked about pi-sandbox or to extend it: "
     "tutorial.md, api.md, events.md and permissions.md for extensions, resources.md for skills, templates and themes, "
-    "and settings.md, models.md and tools.md. Write an extension in the project, test it with `pi-sandbox check PATH`, "
+    "and settings.md, models.md and tools.md. Write an extension in the project, test it with `{command} check PATH`, "
     "and tell the user how to load it."
 )
 _SKILLS = (
@@ -49,7 +49,7 @@ def _introduction(tools: Sequence[ToolSpec]) -> list[str]:
     snippets = "".join(f"\n- {tool.name}: {tool.prompt_snippet}" for tool in tools if tool.prompt_snippet)
     rules = dict.fromkeys([*(rule.strip() for tool in tools for rule in tool.prompt_guidelines), *_RULES])
     how = "How to work:" + "".join(f"\n- {rule}" for rule in rules if rule)
-    docs = _DOCS.format(folder=_encodable(docs_folder())) if _can_read(tools) else ""
+    docs = _DOCS.format(folder=_encodable(docs_folder()), command=_encodable(own_command())) if _can_read(tools) else ""
     return [_ROLE, snippets and f"Tools:{snippets}", how, docs]
 
 

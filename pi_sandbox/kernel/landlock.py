@@ -57,10 +57,30 @@ def restrict(rules: Iterable[paths.Rule], abi: int, *, allow_tcp: bool = False) 
         os.close(ruleset)
 
 
-def _add(ruleset: int, path: bytes, rights: int) -> None:
+def _open_without_links(path: bytes) -> int:
     how = struct.pack("QQQ", os.O_PATH | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
     try:
-        target = call("syscall", _OPENAT2, _AT_FDCWD, path, how, len(how))
+        return call("syscall", _OPENAT2, _AT_FDCWD, path, how, len(how))
+    except OSError as error:
+        if error.errno != errno.ENOSYS:
+            raise
+    # The tools' jail has no openat2, and `pi-sandbox check` starts a worker inside it.
+    target = os.open("/" if path.startswith(b"/") else ".", os.O_PATH)
+    for part in filter(None, path.split(b"/")):
+        try:
+            inner = os.open(part, os.O_PATH | os.O_NOFOLLOW, dir_fd=target)
+        finally:
+            os.close(target)
+        target = inner
+        if stat.S_ISLNK(os.fstat(target).st_mode):
+            os.close(target)
+            raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+    return target
+
+
+def _add(ruleset: int, path: bytes, rights: int) -> None:
+    try:
+        target = _open_without_links(path)
     except OSError as error:
         # Gone, out of reach, or swapped for a symlink since it was checked: it stays denied.
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ELOOP):
