@@ -107,7 +107,8 @@ def test_steering_comes_before_a_follow_up(make_rig, open_tty):
     tty.press("later" + ALT_ENTER + "now\r")
     tty.see("2 queued")
     write(rig.project / "go", "")
-    tty.see("› later", " done\n")
+    tty.see("› later")
+    tty.until(lambda: len(rig.model.requests) == 3)
     assert prompts(rig) == ["start", "now", "later"]
 
 

@@ -42,6 +42,12 @@ def test_lines_that_come_at_once_are_one_paste_and_one_line_is_typing():
     assert [key.name for key in decoded("hello\r", "\rx")] == ["text", "enter", "enter", "text"]
 
 
+def test_only_a_mark_that_comes_alone_is_typed():
+    assert decoded("!", "\x1b[33;2u") == [Key("text", "!")] * 2
+    for data in ("!w", "!\x05ls\r", "x!ls\x01", bracketed("a") + "\x15!"):
+        assert [key.name for key in decoded(data) if "!" in key.data] == ["paste"]
+
+
 @pytest.mark.parametrize(
     ("keys", "origin"),
     [
@@ -49,7 +55,6 @@ def test_lines_that_come_at_once_are_one_paste_and_one_line_is_typing():
         ([("paste", "log"), ("home", ""), ("text", "!")], "typed"),
         ([("text", "/model x")], "typed"),
         ([("paste", "!ls"), ("text", " -l")], "pasted"),
-        ([("text", "!ls -l")], "pasted"),
         ([("text", "x"), ("paste", "!ls"), ("home", ""), ("delete", "")], "pasted"),
         ([("text", "!"), ("home", ""), ("paste", "/new ")], "pasted"),
         ([("paste", "!ls"), ("ctrl+u", ""), ("ctrl+y", "")], "pasted"),
@@ -130,6 +135,9 @@ def test_keybindings_replace_the_usual_keys(rig, open_tty):
     tty.press("/hotkeys\x13")
     tty.see("keybindings.json")
     assert re.search("ctrl\\+s +Send", tty.text) and re.search("ctrl\\+b +Delete word backward", tty.text)
+    tty.press("/settings\x13")
+    tty.answer("→ theme", "\x0e\r")
+    tty.see("→ scripted/m")
 
 
 @pytest.mark.parametrize("value", ["control+x", 5, [None], "ctrl+", ""])

@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from pi_core import events
 from pi_core.agent import records
+from pi_core.agent.agent import Agent
 from pi_core.frontends.tui import blocks
 from pi_core.frontends.tui.renderers import Rendered, Renderers
 from pi_core.frontends.tui.stream import MarkdownStream
@@ -16,15 +16,12 @@ from pi_core.sessions.context import message_of
 from pi_core.sessions.entries import Entry
 from pi_core.updates import TextDelta, ThinkingDelta, Update
 
-if TYPE_CHECKING:
-    from pi_core.agent.agent import Agent
-
 # A session is shown again from its end, up to this many entries or this much text and thinking.
 REPLAYED_ENTRIES, REPLAYED_CHARACTERS = 200, 30_000
 
 
 class Conversation:
-    def __init__(self, agent: "Agent", add: Callable[..., None], changed: Callable[[], None]) -> None:
+    def __init__(self, agent: Agent, add: Callable[..., None], changed: Callable[[], None]) -> None:
         """`add` takes finished blocks."""
         self._agent, self._add = agent, add
         self._renderers = Renderers(agent, changed)

@@ -19,8 +19,6 @@ FOLD_LINES, FOLD_CHARACTERS = 10, 1000
 MAX_UNFOLDED_CHARACTERS = 20_000
 _FOLDED = r"\[paste #\d+, \d+ (?:lines|characters)\]"
 _IMAGE = r"\[image #\d+\]"
-# A slow connection may deliver this many typed characters at once.
-_TYPED_AT_ONCE = 3
 _MAX_IMAGES = 20
 
 
@@ -66,6 +64,11 @@ class Editor:
 
     def replace(self, text: str) -> None:
         self.text, self.typed = text, False
+
+    def take_edited(self, text: str) -> None:
+        """From an external editor, where anything may have been pasted."""
+        self.pasted |= text[:1] != self.text[:1]
+        self.text, self._has_pasted = text, True
 
     def put_back(self, *texts: str, pasted: bool = False) -> None:
         """In front of what has been typed since."""
@@ -145,12 +148,9 @@ class Editor:
                 self.close_menu()
 
     def _note_origin(self, key: Key, start_changed: bool) -> None:
-        # Without brackets, one pasted line looks like a script's keys. Only a shell command is worth the doubt.
-        sudden = key.name == "text" and len(key.data) > _TYPED_AT_ONCE and not key.data.startswith("/")
-        pasted = sudden or key.name in ("paste", "ctrl+y")
-        self._has_pasted |= pasted
+        self._has_pasted |= key.name in ("paste", "ctrl+y")
         if start_changed:
-            self.pasted = pasted if key.name == "text" else self._has_pasted
+            self.pasted = self._has_pasted and key.name != "text"
 
     def _edit(self, key: Key) -> None:
         buffer = self.field.buffer

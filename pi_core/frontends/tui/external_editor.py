@@ -25,8 +25,7 @@ async def edit_draft(view: View) -> None:
                 arguments = [*shlex.split(command), str(path)]
                 done = await anyio.run_process(arguments, stdout=None, stderr=None, check=False, cwd=folder)
             if done.returncode == 0:
-                view.editor.text = read_text(path).rstrip("\n")
-                view.editor.pasted = True  # What was pasted there is not known.
+                view.editor.take_edited(read_text(path).rstrip("\n"))
     except (OSError, ValueError) as error:
         raise UserError(f"Could not edit the draft with {command!r}: {error}. Set EDITOR to your editor.") from None
     finally:

@@ -71,7 +71,7 @@ class Keymap:
         self._chosen = chosen or {}
         self._at_prompt = self._table(*EDITING, *APPLICATION)
         self._in_menu = self._table(*MOVING)
-        self._in_panel = self._table(*EDITING, *MOVING, *ANSWERING)
+        self._in_panel = self._table(*EDITING) | self._table(*MOVING, *ANSWERING)
 
     def keys(self, action: str) -> list[str]:
         return self._chosen.get(action, _USUAL[action])

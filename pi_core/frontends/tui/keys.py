@@ -46,7 +46,11 @@ def is_key_name(name: str) -> bool:
 
 
 class KeyDecoder:
-    """Where the terminal does not bracket a paste, several lines that come at once are one, up to the next pause."""
+    """Also finds pastes that the terminal does not bracket.
+
+    Several lines that come at once are one, up to the next pause. One line looks like a script's keys, so it counts
+    only if it has a "!", which could start a command outside the sandbox.
+    """
 
     def __init__(self) -> None:
         self._rest = ""
@@ -77,7 +81,9 @@ class KeyDecoder:
                 if match[0] == PASTE_START:
                     self._pasted = []
                 else:
-                    keys.append(_key(match[0]))
+                    key = _key(match[0])
+                    sudden = key.name == "text" and "!" in key.data and not (key.data == "!" and match[0] == data)
+                    keys.append(key._replace(name="paste") if sudden else key)
         return keys
 
     def flush(self) -> list[Key]:

@@ -2,19 +2,17 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 
+from pi_core.agent.agent import Agent
 from pi_core.extension import Extension, ExtensionError, RenderKind
 from pi_core.frontends.tui.ansi import from_ansi
 from pi_core.frontends.tui.blocks import more, row_limit
 from pi_core.frontends.tui.lines import Line, clip, indent
 from pi_core.frontends.tui.panels import BAR, extension_heading
 from pi_core.frontends.tui.transcript import Block, Look
-
-if TYPE_CHECKING:
-    from pi_core.agent.agent import Agent
 
 # Meanwhile the usual look is on screen, and after this it stays.
 RENDER_SECONDS = 0.5
@@ -59,7 +57,7 @@ class Rendering:
 
 
 class Renderers:
-    def __init__(self, agent: "Agent", changed: Callable[[], None]) -> None:
+    def __init__(self, agent: Agent, changed: Callable[[], None]) -> None:
         self.agent, self.changed = agent, changed
 
     def find(self, kind: RenderKind, name: str, subject: Any) -> Rendering | None:

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 import anyio.to_thread
 
 from pi_core.agent.stats import dollars, session_stats
+from pi_core.commands import as_message
 from pi_core.errors import UserError
 from pi_core.frontends.tui import blocks
 from pi_core.frontends.tui.dialogs import Picker, TextEntry
@@ -149,7 +150,7 @@ def _report(view: View, done: bool) -> None:
 def _offer(view: View, text: str | None) -> None:
     _report(view, text is not None)
     if text:
-        view.editor.put_back(text)
+        view.editor.put_back(as_message(text))
 
 
 def _age(modified: float) -> str:

@@ -10,6 +10,7 @@ import anyio
 from msgspec.structs import replace
 
 from pi_core.agent.agent import Agent
+from pi_core.commands import as_message
 from pi_core.errors import UserError
 from pi_core.frontends.base import Frontend
 from pi_core.frontends.tui import blocks
@@ -98,7 +99,7 @@ class View(Frontend):
     def take_back_queued(self) -> None:
         queued = self.agent.queues.clear()
         if texts := [*queued.steering, *queued.follow_up]:
-            self.editor.put_back(*texts)
+            self.editor.put_back(*map(as_message, texts))
 
     @contextmanager
     def busy(self, task: str) -> Iterator[None]:
