@@ -75,6 +75,10 @@ class Extension(Protocol):
         """Whether a step that changes data fails when this extension gives no answer."""
 
     @property
+    def lacking(self) -> Sequence[str]:
+        """The permissions that it has been refused and still does not hold."""
+
+    @property
     def handlers(self) -> Mapping[str, Sequence[int]]:
         """Event type to handler numbers. They stay while the extension is down, so that its guards still block."""
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -24,7 +25,7 @@ from pi_core.sessions.store import choose_session, sessions_folder
 from pi_core.settings import Settings, load_settings
 from pi_core.ui import Ui
 from pi_sandbox.host.services import Services
-from pi_sandbox.host.supervisor import Supervisor
+from pi_sandbox.host.supervisor import FlagReader, Supervisor
 from pi_sandbox.host.toolbox.tools import Toolbox
 from pi_sandbox.host.watchdog import Watchdog
 from pi_sandbox.kernel.paths import absolute, overlap
@@ -57,6 +58,7 @@ class Config(Struct, kw_only=True):
     tool_access: ToolAccess | None = None
     unconfined: bool = False
     trace: bool = False
+    read_flags: FlagReader | None = None
     tools: ToolChoice = field(default_factory=ToolChoice)
     session: SessionChoice = field(default_factory=SessionChoice)
     admission: AdmissionOptions = field(default_factory=AdmissionOptions)
@@ -119,7 +121,21 @@ async def assemble(
             unconfined=config.unconfined,
             exceptions_allowed=policy.tool_exceptions,
         )
-        supervisor = Supervisor(lambda settings: Admission(places, policy, audit, config.admission, settings))
+        services = Services(
+            places=places,
+            policy=policy,
+            limits=policy.limits,
+            zygote=zygote,
+            audit=audit,
+            watchdog=Watchdog(),
+            environ=environ,
+            credential_variables=models.credential_variables(),
+            scratch=scratch,
+            unconfined=config.unconfined,
+            trace=config.trace,
+        )
+        admission = partial(Admission, places, policy, audit, config.admission)
+        supervisor = Supervisor(services, admission, [tool.spec.name for tool in toolbox.tools], config.read_flags)
         tasks = await stack.enter_async_context(anyio.create_task_group())
         agent = Agent(
             project=project,
@@ -139,19 +155,6 @@ async def assemble(
                 for path in catalog.load_paths(places, project.settings, config.admission.extensions)
                 if not overlap(path, places.project)
             ]
-        )
-        supervisor.services = Services(
-            agent=agent,
-            places=places,
-            limits=policy.limits,
-            zygote=zygote,
-            audit=audit,
-            watchdog=Watchdog(policy.limits),
-            environ=environ,
-            scratch=scratch,
-            unconfined=config.unconfined,
-            trace=config.trace,
-            flags={},
         )
         try:
             yield agent, supervisor

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
 from typing import get_args
@@ -15,11 +16,11 @@ from pi_core.messages import AssistantMessage, ImageContent, Message, text_of
 from pi_core.model import ThinkingLevel
 from pi_core.ui import Dialog, ExtensionFailure, Ui
 from pi_sandbox.assembly import Config, SessionChoice, assemble
-from pi_sandbox.host.supervisor import Supervisor
 from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.places import Places
 from pi_sandbox.trust.admission import AdmissionOptions
 from pi_sandbox.trust.policy import ToolAccess
+from pi_sandbox.wire.requests import FlagSpec
 
 __all__ = ["Dialog", "EmbeddedAgent", "ExtensionFailure", "Ui", "UserError", "open_agent"]
 
@@ -105,6 +106,7 @@ async def open_agent(
         thinking=thinking,
         tool_access=tool_access,
         unconfined=unconfined,
+        read_flags=partial(_checked_flags, flags or {}),
         session=SessionChoice(save=session) if isinstance(session, bool) else SessionChoice(session=fspath(session)),
         admission=AdmissionOptions(
             extensions=[str(Path(path).absolute()) for path in extensions],
@@ -114,9 +116,7 @@ async def open_agent(
             timeout=extension_timeout,
         ),
     )
-    async with _zygote() as zygote, assemble(config, lambda _: ui or Ui(), zygote) as (agent, supervisor):
-        supervisor.services.flags.update(flags or {})
-        supervisor.on_loaded = lambda: _check_flags(supervisor, flags or {})
+    async with _zygote() as zygote, assemble(config, lambda _: ui or Ui(), zygote) as (agent, _):
         try:
             await agent.lifecycle.start()
             yield EmbeddedAgent(agent)
@@ -134,11 +134,12 @@ async def _zygote() -> AsyncIterator[Zygote]:
             await zygote.aclose()
 
 
-def _check_flags(supervisor: Supervisor, flags: Mapping[str, bool | str]) -> None:
+def _checked_flags(flags: Mapping[str, bool | str], known: Sequence[FlagSpec]) -> Mapping[str, bool | str]:
     """A misspelt flag could leave a limit unset."""
-    kinds = {flag.name: flag.type for extension in supervisor.loaded for flag in extension.flags.values()}
+    kinds = {flag.name: flag.type for flag in known}
     for name, value in flags.items():
         if name not in kinds:
             raise UserError(f'No extension has the flag "{name}". They have: {", ".join(kinds) or "none"}.')
         if not isinstance(value, bool if kinds[name] == "boolean" else str):
             raise UserError(f'The flag "{name}" takes a {kinds[name]}, not {value!r}.')
+    return flags

@@ -15,7 +15,7 @@ from pi_sandbox.places import Places
 from pi_sandbox.trust.permissions import Refused
 from pi_sandbox.trust.plan import Plan
 from pi_sandbox.wire.jobs import ProgramJob, encoded
-from pi_sandbox.wire.requests import Exec
+from pi_sandbox.wire.requests import Command
 
 # The user's and the system's git settings can hold tokens. With no lock taken, `git status` only reads.
 _GIT = {
@@ -27,10 +27,12 @@ _GIT = {
 }
 
 
-def program_job(jail: ExtensionJail, request: Exec) -> ProgramJob:
+def program_job(jail: ExtensionJail, request: Command) -> ProgramJob:
     plan, places = jail.plan, jail.places
-    if any("\0" in word for word in (*request.args, request.cwd or "")):
-        raise UserError("A program's arguments and folder cannot hold a NUL character. Pass such data as stdin.")
+    if any("\0" in word for word in (*request.args, request.cwd or "", *request.env, *request.env.values())):
+        raise UserError("Arguments, variables and folders cannot hold a NUL character. Pass such data as stdin.")
+    if any("=" in name for name in request.env):
+        raise UserError("The name of a variable cannot hold an equals sign.")
     cwd = os.path.join(places.project, request.cwd or "")
     if not os.path.isdir(cwd):
         raise UserError(f"Cannot run {request.program} in {one_line(cwd)}: there is no such folder.")
@@ -43,12 +45,12 @@ def program_job(jail: ExtensionJail, request: Exec) -> ProgramJob:
     rules = None if jail.is_lifted else system + jail.rules() + _worktree_rules(plan, places)
     # Confined, it can start only what is beside it or in the system's folders.
     path = search if jail.is_lifted else dict.fromkeys([*PROGRAM_FOLDERS, os.path.dirname(program)])
-    variables = {"PATH": os.pathsep.join(path), "HOME": str(jail.temp_dir)} | jail.variables()
+    variables = {"PATH": os.pathsep.join(path), "HOME": str(plan.home)} | jail.variables()
     return ProgramJob(
         profile="program",
         argv=[os.fsencode(word) for word in (program, *request.args)],
         cwd=os.fsencode(cwd),
-        environ=encoded(variables | _GIT),
+        environ=encoded(variables | _GIT | request.env),
         caps=caps_of(jail.limits, CODE_RANGE_MB),
         rules=rules,
     )

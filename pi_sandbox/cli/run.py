@@ -6,8 +6,11 @@ import gc
 import os
 import select
 import sys
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from pi_core.agent.agent import Agent
 from pi_core.errors import UserError
@@ -22,6 +25,7 @@ from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.launcher.zygote_process import ZygoteProcess
 from pi_sandbox.packages import programs
 from pi_sandbox.places import Places
+from pi_sandbox.wire.requests import FlagSpec
 
 MAX_PIPED_BYTES = 64 << 20
 _SILENT_PIPE_SECONDS = 2
@@ -120,22 +124,22 @@ async def _serve(
 ) -> int:
     """`unread` is the command line, when it holds flags that only an extension can know."""
     config = make_config(options)
-    async with assemble(config, partial(_frontend, options, config.places), zygote) as (agent, supervisor):
-        prompts: list[Prompt] = []
+    prompts: list[Prompt] = []
 
-        def read_prompts() -> None:
-            words = options.words
-            if unread:
-                flags = (flag for extension in reversed(supervisor.loaded) for flag in extension.flags.values())
-                words, supervisor.services.flags = read_again(parser, unread, flags)
-            if words and options.mode == "rpc":
-                raise UserError('RPC mode takes no prompt or @file here. Send {"type": "prompt", "message": "..."}.')
-            files = [word[1:] for word in words if word.startswith("@")]
-            messages = [word for word in words if not word.startswith("@")]
-            prompts.extend(first_prompts(messages, files, piped, agent.cwd, fit_confined))
+    def read_flags_and_prompts(flags: Sequence[FlagSpec]) -> dict[str, bool | str]:
+        """Only the extensions' flags tell which words are prompts."""
+        words, values = read_again(parser, unread, reversed(flags)) if unread else (options.words, {})
+        if words and options.mode == "rpc":
+            raise UserError('RPC mode takes no prompt or @file here. Send {"type": "prompt", "message": "..."}.')
+        files = [word[1:] for word in words if word.startswith("@")]
+        messages = [word for word in words if not word.startswith("@")]
+        prompts.extend(first_prompts(messages, files, piped, config.places.project, fit_confined))
+        return values
+
+    make_ui = partial(_frontend, options, config.places)
+    async with assemble(replace(config, read_flags=read_flags_and_prompts), make_ui, zygote) as (agent, _):
 
         async def start() -> list[Prompt]:
-            supervisor.on_loaded = read_prompts
             if options.name:
                 agent.set_session_name(options.name)
             await agent.lifecycle.start()

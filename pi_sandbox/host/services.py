@@ -1,33 +1,31 @@
-"""What the host's parts share for the length of one run."""
+"""What the sandbox's parts share for the length of one run. None of it leads to the agent."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Literal
 
 from msgspec import Struct
 
-from pi_core.agent.agent import Agent
 from pi_sandbox.host.watchdog import Watchdog
 from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.limits import Limits
 from pi_sandbox.places import Places
 from pi_sandbox.trust.audit import Audit
+from pi_sandbox.trust.policy import Policy
 
 
-class Services(Struct, kw_only=True):
-    agent: Agent
+class Services(Struct, frozen=True, kw_only=True):
     places: Places
+    policy: Policy
     limits: Limits
     zygote: Zygote
     audit: Audit
     watchdog: Watchdog
     environ: Mapping[str, str]
+    # The variables that hold the providers' keys.
+    credential_variables: Collection[str]
     # Holds each worker's temp folder, and is removed at exit.
     scratch: Path
     unconfined: bool
     trace: bool
-    # The values of extensions' flags on the command line.
-    flags: dict[str, bool | str]
-    # Where every extension's code lies, which no other may write.
+    # Where every extension's code lies, which no other may write. It grows as they load.
     code_paths: set[Path] = set()
-    phase: Literal["open", "closing"] = "open"

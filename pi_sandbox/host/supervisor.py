@@ -2,150 +2,149 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
-from itertools import count
+from functools import partial
 
 import anyio
 
 from pi_core.agent.agent import Agent, ExtensionHost
+from pi_core.agent.work import Work
 from pi_core.dispatch import dispatch
 from pi_core.errors import UserError
 from pi_core.events import ProjectTrustEvent, ProjectTrustResult
 from pi_core.settings import Settings
-from pi_sandbox.host.extension.life import NoAnswer
+from pi_sandbox.host.caller.caller import Caller
+from pi_sandbox.host.caller.roster import Roster
+from pi_sandbox.host.extension.errors import NoAnswer
+from pi_sandbox.host.extension.runner import AgentLink
 from pi_sandbox.host.extension.sandboxed import SandboxedExtension
+from pi_sandbox.host.requests.handlers import Handlers
 from pi_sandbox.host.services import Services
 from pi_sandbox.kernel.support import unavailable
 from pi_sandbox.trust.admission import Admission
 from pi_sandbox.trust.plan import Plan
+from pi_sandbox.wire.calls import Facts
 from pi_sandbox.wire.peer import RemoteError
+from pi_sandbox.wire.requests import FlagSpec
+
+# Given the flags that the first extensions have registered, in load order, it gives their values. May raise UserError.
+FlagReader = Callable[[Sequence[FlagSpec]], Mapping[str, bool | str]]
 
 
 class Supervisor(ExtensionHost):
-    services: Services
-
-    def __init__(self, admission: Callable[[Settings], Admission]) -> None:
-        self._make_admission = admission
-        self._numbers = count()
-        self._watching = False
+    def __init__(
+        self,
+        services: Services,
+        admission: Callable[[Settings], Admission],
+        builtin_tools: Collection[str],
+        read_flags: FlagReader | None,
+    ) -> None:
+        self._services, self._make_admission, self._read_flags = services, admission, read_flags
+        self._roster = Roster(builtin_tools)
         # A Node worker's first start is slow, and too many side by side would all miss their deadlines.
         self._node_starts = asyncio.Semaphore(4 * (os.cpu_count() or 1))
+        # Those that are loading, too.
+        self._started: list[SandboxedExtension] = []
+        # What the person has answered in this run, for each extension's code.
+        self._answers: dict[tuple[str, str], dict[str, bool]] = {}
+        self._review: Callable[[], Awaitable[object]] | None = None
         self.loaded: list[SandboxedExtension] = []
-        # Called once the first extensions have loaded, when their flags are known.
-        self.on_loaded: Callable[[], None] = lambda: None
 
     async def load(self, agent: Agent) -> None:
         """The old extensions run on unless the new ones load, so that a failed reload leaves the guards in place."""
-        started: list[SandboxedExtension] = []
-        self._admission = self._make_admission(agent.settings)
+        admission, earlier = self._make_admission(agent.settings), list(self._started)
+        self._review = partial(admission.others, agent.ui, None, ask_again=True)
         try:
-            own = await self._start(await self._admission.own(agent.ui), started)
-            plans, trusted = await self._admission.others(agent.ui, await self._verdict(own))
-            others = await self._start(plans, started)
+            own = await self._start(agent, await admission.own(agent.ui), 0)
+            plans, trusted = await admission.others(agent.ui, await _verdict(agent, admission, own))
+            others = await self._start(agent, plans, len(own))
         except BaseException:
-            self._retire(started)
+            self._retire([extension for extension in self._started if extension not in earlier], agent.work)
             raise
-        self._retire(self.loaded)
+        self._retire(earlier, agent.work)
         self.active = self.loaded = [*others, *own]
+        self._roster.active = [extension.caller for extension in self.loaded]
         self.project_trusted = trusted
-        self.packages = self._admission.packages([extension.plan for extension in self.loaded], agent.ui)
-        self._settle_tool_names()
-        on_loaded, self.on_loaded = self.on_loaded, lambda: None
-        on_loaded()
+        self.packages = admission.packages([extension.plan for extension in self.loaded], agent.ui)
+        await self._settle_tool_names()
+        if read_flags := self._read_flags:
+            self._read_flags = None
+            flags = [flag for caller in self._roster.active for flag in caller.registrations.flags.values()]
+            self._roster.flags = read_flags(flags)
 
-    async def _verdict(self, own: Sequence[SandboxedExtension]) -> ProjectTrustResult | None:
-        agent = self.services.agent
-        heard = any("project_trust" in extension.handlers for extension in own)
-        if not (heard and self._admission.project_needs_trust()):
-            return None
-        with agent.operation() as signal:
-            outcome = await dispatch(own, ProjectTrustEvent(str(agent.cwd)), signal)
-        verdict: ProjectTrustResult | None = outcome.decision
-        return verdict
+    def prepare(self, agent: Agent, plan: Plan) -> SandboxedExtension:
+        """An extension whose worker is yet to start. It ends with this supervisor at the latest."""
+        services, roster, ui, conversation = self._services, self._roster, agent.ui, agent.conversation
+        services.code_paths.add(plan.path)
+        services.watchdog.start(agent.work.spawn)
+        answers = self._answers.setdefault((f"{plan.path}\0{plan.name}", "" if plan.own else plan.digest), {})
+        make_handlers = partial(Handlers, agent, services, roster)
+        link = AgentLink(agent.work, lambda: Facts(conversation.model, *ui.size), make_handlers)
+        self._started.append(SandboxedExtension(Caller(plan, services, ui, answers), services, roster, ui, link))
+        return self._started[-1]
 
-    async def _start(self, plans: Sequence[Plan], started: list[SandboxedExtension]) -> list[SandboxedExtension]:
+    async def _start(self, agent: Agent, plans: Sequence[Plan], already: int) -> list[SandboxedExtension]:
         """Load side by side. Gives those that loaded, or raises for one that the user relies on."""
-        services = self.services
-        if len(started) + len(plans) > services.limits.extensions:
+        if already + len(plans) > (most := self._services.limits.extensions):
             raise UserError(
-                f"There are more than {services.limits.extensions} extensions, which is the limit. "
+                f"There are more than {most} extensions, which is the limit. "
                 "Turn some off with `pi-sandbox extensions disable NAME`, or start with --no-extensions."
             )
-        batch = [SandboxedExtension(plan, services, next(self._numbers)) for plan in plans]
+        batch = [self.prepare(agent, plan) for plan in plans]
         if not batch:
             return []
-        started += batch
-        services.code_paths.update(plan.path for plan in plans)
-        if not self._watching:
-            self._watching = True
-            services.agent.spawn(services.watchdog.run)
         failures: dict[SandboxedExtension, Exception] = {}
         obstacle = unavailable()
-        with services.agent.operation() as signal, signal.scope():
+        with agent.operation() as signal, signal.scope():
             async with anyio.create_task_group() as group:
                 for extension in batch:
                     group.start_soon(self._load_one, extension, obstacle, failures)
                 # The host's own slow imports overlap with the workers' start.
                 await asyncio.sleep(0)
-                services.agent.models.warm_up()
+                agent.models.warm_up()
         if signal.aborted:
             raise UserError("Loading the extensions was aborted.")
         for extension in batch:
             if extension in failures:
-                self._leave_out(extension, failures[extension])
+                self._retire([extension], agent.work)
+                _leave_out(extension, failures[extension])
         return [extension for extension in batch if extension not in failures]
 
     async def _load_one(
         self, extension: SandboxedExtension, obstacle: str | None, failures: dict[SandboxedExtension, Exception]
     ) -> None:
-        plan = extension.plan
+        plan, caller = extension.plan, extension.caller
         try:
-            if obstacle and not (self.services.unconfined and plan.own):
+            if obstacle and not (self._services.unconfined and plan.own):
                 advice = " Your own extensions can run without the jail with --unconfined." if plan.own else ""
                 raise UserError(f"it cannot be confined here: {obstacle}.{advice}")
             async with self._node_starts if plan.language == "typescript" else nullcontext():
-                extension.spawn()
-                self.services.watchdog.add(extension)
-                await extension.load()
-            extension.mark_running()
+                await extension.runner.load()
+            await extension.runner.activate()
         except (UserError, NoAnswer, RemoteError) as error:
             failures[extension] = error
             return
-        extension.record(
-            "load", extension.path, digest=plan.digest, origin=plan.origin, permissions=list(plan.permissions)
-        )
+        permissions = list(caller.grants.held)
+        caller.reporter.record("load", extension.path, digest=plan.digest, origin=plan.origin, permissions=permissions)
 
-    def _leave_out(self, extension: SandboxedExtension, error: Exception) -> None:
-        traceback = error.problem.traceback if isinstance(error, RemoteError) else ""
-        self._retire([extension])
-        if not extension.must_answer:
-            extension.report("load", f"not loaded: {error}", traceback)
-            return
-        remedy = (
-            "Your team's policy requires it; tell its administrator."
-            if extension.plan.origin == "policy"
-            else f"Fix it, or turn it off with `pi-sandbox extensions disable {extension.name}` or --no-extensions."
-        )
-        words = f"{traceback}Extension {extension.name} ({extension.path}) failed to load: {error}"
-        raise UserError(
-            f"{extension.as_authored(words[-19_000:])}\nIt may be a guard, so nothing runs without it. {remedy}"
-        )
-
-    def _settle_tool_names(self) -> None:
+    async def _settle_tool_names(self) -> None:
         """They loaded side by side, so only now can it be seen whether one takes another's tool."""
-        for extension in self.loaded:
-            if extension.tools:
-                extension.tools = {}
-        for extension in reversed(self.loaded):
-            if extension.registered.tools and "tools" in extension.permissions:
-                extension.register(extension.registered)
+        callers = [caller for caller in reversed(self._roster.active) if caller.registrations.tools]
+        for caller in callers:
+            caller.registrations.release_tool_names()
+        for caller in callers:
+            await caller.registrations.ask_for_needs()
+            caller.registrations.adopt()
 
-    def _retire(self, extensions: Sequence[SandboxedExtension]) -> None:
+    def _retire(self, extensions: Sequence[SandboxedExtension], work: Work | None) -> None:
+        """Without `work`, their temp folders are left for the end of the run."""
         for extension in extensions:
-            self.services.watchdog.discard(extension)
-            extension.retire()
-            extension.log.close()
+            extension.runner.stop()
+            extension.caller.log.close()
+            if work:
+                extension.setup.discard_temp_dir(work)
+        self._started = [extension for extension in self._started if extension not in extensions]
 
     async def renew(self) -> None:
         async with anyio.create_task_group() as group:
@@ -153,13 +152,38 @@ class Supervisor(ExtensionHost):
                 group.start_soon(extension.renew)
 
     async def review_trust(self) -> bool:
-        await self._admission.others(self.services.agent.ui, None, ask_again=True)
+        if self._review:
+            await self._review()
         return True
 
     def resized(self) -> None:
         for extension in self.loaded:
-            extension.send_facts()
+            extension.runner.send_facts()
 
     def close(self) -> None:
-        self.services.phase = "closing"
-        self._retire(self.loaded)
+        self._retire(self._started, None)
+
+
+async def _verdict(agent: Agent, admission: Admission, own: Sequence[SandboxedExtension]) -> ProjectTrustResult | None:
+    heard = any("project_trust" in extension.handlers for extension in own)
+    if not (heard and admission.project_needs_trust()):
+        return None
+    with agent.operation() as signal:
+        outcome = await dispatch(own, ProjectTrustEvent(str(agent.cwd)), signal)
+    verdict: ProjectTrustResult | None = outcome.decision
+    return verdict
+
+
+def _leave_out(extension: SandboxedExtension, error: Exception) -> None:
+    reporter = extension.caller.reporter
+    traceback = error.problem.traceback if isinstance(error, RemoteError) else ""
+    if not extension.must_answer:
+        reporter.report("load", f"not loaded: {error}", traceback)
+        return
+    remedy = (
+        "Your team's policy requires it; tell its administrator."
+        if extension.plan.origin == "policy"
+        else f"Fix it, or turn it off with `pi-sandbox extensions disable {extension.name}` or --no-extensions."
+    )
+    words = f"{traceback}Extension {extension.name} ({extension.path}) failed to load: {error}"
+    raise UserError(f"{reporter.as_authored(words[-19_000:])}\nIt may be a guard, so nothing runs without it. {remedy}")

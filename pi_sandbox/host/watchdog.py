@@ -1,136 +1,164 @@
-"""Watches what no kernel limit covers: threads, disk use, and CPU time outside handlers."""
+"""Watches workers and their programs for what no kernel limit covers: threads, memory, disk and idle CPU time."""
 
+import asyncio
 import os
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
 
 import anyio
 
-from pi_sandbox.host.footprint import Overstep, check_memory, disk_use, private_memory
+from pi_sandbox.host.usage import LimitExceeded, cpu_clock, disk_use, group_members, private_memory
+from pi_sandbox.launcher.client import Child
 from pi_sandbox.limits import Limits
 
-_PERIOD_SECONDS = 0.5
+# A program can fork, so it is looked at more often.
+_WORKER_SECONDS, _PROGRAM_SECONDS = 0.5, 0.1
 _CPU_WINDOW_SECONDS = 60
 
 
-class Watched(Protocol):
-    @property
-    def pid(self) -> int | None: ...
+class Meter:
+    """The limits of one worker, or of one program with all its descendants.
 
-    @property
-    def folders(self) -> Sequence[Path]: ...
+    `busy_seconds` is a worker's wall time so far with a call of the host's in flight. A program has none.
+    """
 
-    def busy_seconds(self) -> float:
-        """The wall time so far with a call of the host's in flight."""
-
-    def overstep(self, cause: str) -> None: ...
-
-
-class Watchdog:
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
-        self._meters: dict[Watched, _Meter | None] = {}
-
-    def add(self, worker: Watched) -> None:
-        self._meters[worker] = None
-
-    def discard(self, worker: Watched) -> None:
-        self._meters.pop(worker, None)
-
-    async def run(self) -> None:
-        while True:
-            await anyio.sleep(_PERIOD_SECONDS)
-            meters = [meter for worker in self._meters if (meter := self._meter_of(worker))]
-            if not (active := [meter for meter in meters if meter.has_run()]):
-                continue
-            for meter in await anyio.to_thread.run_sync(_overstepped, active, abandon_on_cancel=True):
-                if meter.worker in self._meters and meter.worker.pid == meter.pid:
-                    meter.worker.overstep(meter.cause)
-
-    def _meter_of(self, worker: Watched) -> "_Meter | None":
-        pid, meter = worker.pid, self._meters[worker]
-        if pid is not None and (meter is None or meter.pid != pid):
-            meter = self._meters[worker] = _Meter(worker, pid, self._limits)
-        return None if pid is None else meter
-
-
-def _overstepped(meters: list["_Meter"]) -> list["_Meter"]:
-    import psutil
-
-    for meter in meters:
-        try:
-            meter.check()
-        except Overstep as overstep:
-            meter.cause = str(overstep)
-        except (psutil.Error, OSError):
-            pass  # it ended meanwhile
-    return [meter for meter in meters if meter.cause]
-
-
-class _Meter:
-    """The readings of one process."""
-
-    def __init__(self, worker: Watched, pid: int, limits: Limits) -> None:
-        self.worker, self.pid, self.cause = worker, pid, ""
-        self._limits, self._folders = limits, list(worker.folders)
-        self._clock = -1.0
-        self._cpu: float | None = None
-        self._busy = self._busy_before = worker.busy_seconds()
+    def __init__(
+        self,
+        child: Child,
+        folders: Sequence[Path],
+        limits: Limits,
+        kill: Callable[[str], None],
+        busy_seconds: Callable[[], float] | None = None,
+    ) -> None:
+        self.kill, self.is_program = kill, busy_seconds is None
+        self._child, self._folders, self._limits = child, folders, limits
+        self._busy_seconds = busy_seconds or float
+        self._pid: int | None = None
+        # The CPU clock of each process, as last seen.
+        self._clocks: dict[int, float | None] = {}
+        self._cpu: tuple[float, float, float] | None = None
+        self._busy = 0.0
         self._background: deque[tuple[float, float]] = deque()
-        self._disk_due = 0.0
+        self._due = self._disk_due = 0.0
         self._disk_stale = self._headless = False
 
-    def has_run(self) -> bool:
-        """A process that has not run has changed nothing, and finding that out costs one system call."""
-        self._busy_before, self._busy = self._busy, self.worker.busy_seconds()
-        before = self._clock
-        try:
-            # The process's CPU clock, as clock_getcpuclockid(3) names it on Linux.
-            self._clock = time.clock_gettime(~self.pid << 3 | 2)
-        except OSError:
-            return True
-        return self._clock != before or self._disk_stale or self._headless
+    def needs_check(self) -> bool:
+        """A process that has not run has changed nothing, and has started no other."""
+        now, self._pid = time.monotonic(), self._child.pid
+        if self._pid is None or now < self._due:
+            return False
+        self._due = now + (0 if self.is_program else _WORKER_SECONDS - _PROGRAM_SECONDS)
+        before, self._clocks = self._clocks, {pid: cpu_clock(pid) for pid in self._clocks or [self._pid]}
+        has_run = self._clocks != before or None in self._clocks.values()
+        if has_run or self._cpu:
+            self._busy = self._busy_seconds()
+        if self._cpu and not has_run:
+            self._cpu = (now, self._cpu[1], self._busy)
+        return has_run or self._disk_stale or self._headless
 
     def check(self) -> None:
+        """Raises LimitExceeded. It blocks, so it runs in a thread."""
         import psutil
 
-        process = psutil.Process(self.pid)
-        with process.oneshot():
-            threads, cpu = process.num_threads(), sum(process.cpu_times()[:2])
-            headless = process.status() == psutil.STATUS_ZOMBIE and threads > 1
-        if threads > self._limits.threads:
-            raise Overstep(f"ran more than {self._limits.threads} threads")
+        assert self._pid
+        limits, threads, memory, headless = self._limits, 0, 0, False
+        clocks: dict[int, float | None] = {}
+        for pid in group_members(self._pid) if self.is_program else [self._pid]:
+            clocks[pid] = self._clocks.get(pid)
+            with suppress(OSError, psutil.Error):  # It may end at any moment.
+                process = psutil.Process(pid)
+                with process.oneshot():
+                    count = process.num_threads()
+                    headless |= count > 1 and process.status() == psutil.STATUS_ZOMBIE
+                    if not self.is_program:
+                        self._check_cpu(sum(process.cpu_times()[:2]))
+                threads += count
+                memory += private_memory(pid)
+            if threads > limits.threads:
+                raise LimitExceeded(f"ran more than {limits.threads} {'processes and ' * self.is_program}threads")
+        self._clocks = clocks
         # With its first thread gone, /proc shows neither its memory nor its files. An exit passes through that state.
-        if headless and self._headless:
-            raise Overstep("ended its main thread and ran on")
+        if headless and self._headless and not self.is_program:
+            raise LimitExceeded("ended its main thread and ran on")
         self._headless = headless
-        check_memory(private_memory(self.pid), self._limits.memory_mb)
-        self._check_cpu(cpu)
+        if memory > limits.memory_mb << 20:
+            raise LimitExceeded(f"used more than {limits.memory_mb} MB of memory")
         self._check_disk()
 
     def _check_cpu(self, cpu: float) -> None:
-        now, before, self._cpu = time.monotonic(), self._cpu, cpu
+        now = time.monotonic()
+        before, self._cpu = self._cpu, (now, cpu, self._busy)
         if before is None:
             return
+        then, cpu_before, busy_before = before
         # A handler may use every core, but only while it runs.
-        excused = (self._busy - self._busy_before) * (os.cpu_count() or 1)
-        self._background.append((now, max(0.0, cpu - before - excused)))
+        used = max(0.0, cpu - cpu_before - (self._busy - busy_before) * (os.cpu_count() or 1))
+        # After the host was suspended, one reading spans more than the window.
+        self._background.append((now, used * _CPU_WINDOW_SECONDS / max(now - then, _CPU_WINDOW_SECONDS)))
         while self._background[0][0] < now - _CPU_WINDOW_SECONDS:
             self._background.popleft()
         limit = self._limits.background_cpu_seconds
         if sum(seconds for _, seconds in self._background) > limit:
-            raise Overstep(f"used more than {limit:g} s of CPU time in a minute outside its handlers")
+            raise LimitExceeded(f"used more than {limit:g} s of CPU time in a minute outside its handlers")
 
     def _check_disk(self) -> None:
         self._disk_stale = time.monotonic() < self._disk_due
         if self._disk_stale:
             return
         started, limit = time.thread_time(), self._limits.data_mb << 20
-        used = disk_use(self._folders, [self.pid], limit)
+        used = disk_use(self._folders, self._clocks, limit)
         # A folder of many files is counted less often, so that counting takes at most a tenth of the time.
         self._disk_due = time.monotonic() + 10 * (time.thread_time() - started)
         if used > limit:
-            raise Overstep(f"stored more than {self._limits.data_mb} MB; delete files from {self._folders[0]}")
+            raise LimitExceeded(f"stored more than {self._limits.data_mb} MB; delete files from {self._folders[0]}")
+
+
+class Watchdog:
+    def __init__(self) -> None:
+        self._meters: set[Meter] = set()
+        self._added = asyncio.Event()
+        self._is_started = False
+
+    def start(self, spawn: Callable[[Callable[[], Awaitable[None]]], None]) -> None:
+        """With the first extension, so that a run without any is never woken."""
+        if not self._is_started:
+            self._is_started = True
+            spawn(self._run)
+
+    def add(self, meter: Meter) -> None:
+        self._meters.add(meter)
+        if meter.is_program:
+            self._added.set()
+
+    def discard(self, meter: Meter) -> None:
+        self._meters.discard(meter)
+
+    async def _run(self) -> None:
+        while True:
+            if not any(meter.is_program for meter in self._meters):
+                self._added.clear()
+                with anyio.move_on_after(_WORKER_SECONDS - _PROGRAM_SECONDS):
+                    await self._added.wait()
+            await anyio.sleep(_PROGRAM_SECONDS)
+            await self._check()
+
+    async def _check(self) -> None:
+        if due := [meter for meter in self._meters if meter.needs_check()]:
+            for meter, cause in await anyio.to_thread.run_sync(_past_their_limits, due, abandon_on_cancel=True):
+                if meter in self._meters:
+                    meter.kill(cause)
+
+
+def _past_their_limits(meters: list[Meter]) -> list[tuple[Meter, str]]:
+    found = []
+    for meter in meters:
+        try:
+            meter.check()
+        except LimitExceeded as excess:
+            found.append((meter, str(excess)))
+        except OSError:
+            pass  # It ended meanwhile.
+    return found

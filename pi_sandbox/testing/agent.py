@@ -23,7 +23,6 @@ from pi_core.tool import BashResult
 from pi_sandbox.host.extension.sandboxed import SandboxedExtension
 from pi_sandbox.library import EmbeddedAgent, StrPath, open_agent
 from pi_sandbox.testing.ui import Answer, ScriptedUi
-from pi_sandbox.wire.calls import Deliver
 
 T = TypeVar("T")
 # A text, or a reply as in a replay script, such as {"calls": [["bash", {"command": "ls"}]]}.
@@ -228,9 +227,9 @@ async def _updates_delivered(extensions: Sequence[Extension]) -> None:
     """The agent does not wait for the handlers of streamed updates, but a test must. Any call queues behind them."""
     for extension in extensions:
         streams = extension.handlers.keys() & {"message_update", "tool_execution_update"}
-        if streams and isinstance(extension, SandboxedExtension) and extension.is_ready:
+        if streams and isinstance(extension, SandboxedExtension) and extension.runner.is_ready:
             with suppress(ExtensionError):
-                await extension.ask(min(streams), lambda: Deliver([]), None, extension.plan.timeout)
+                await extension.flush(min(streams))
 
 
 @contextmanager

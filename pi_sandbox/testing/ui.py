@@ -37,6 +37,9 @@ class ScriptedUi(Ui):
         self.failures.append(failure)
 
     async def ask(self, source: str | None, dialog: Dialog) -> str | bool | None:
+        # A question about a permission is dismissed unless the script has one of its choices next.
+        if source is None and "Always" in dialog.options and not (self.answers and self.answers[0] in dialog.options):
+            return None
         self.dialogs.append(dialog)
         answer = self._next(f"the {dialog.kind} dialog {dialog.title!r}")
         if isinstance(answer, bool) and dialog.kind == "confirm":

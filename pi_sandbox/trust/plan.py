@@ -41,5 +41,10 @@ class Plan(Struct, frozen=True, kw_only=True):
         return (self.entry, *self.other_entries)
 
     @property
+    def home(self) -> Path:
+        """Its private home. The host never opens anything in it."""
+        return self.data_dir / ".home"
+
+    @property
     def own(self) -> bool:
         return self.origin in OWN_ORIGINS

@@ -18,16 +18,30 @@ else:
     AnyEvent = Union[tuple(rule.event for rule in RULES.values())]  # noqa: UP007
 
 
-class Load(Record):
+class Load(Record, kw_only=True):
     """Import `entry` and run its set-up. The worker sends `Register`, then answers."""
 
     name: str
     entry: str
+    # All of a package's files to load. The first is `entry`.
+    entries: list[str]
     cwd: str
     data_dir: str
     mode: Mode
     has_ui: bool
-    libraries: str | None = None
+    libraries: str | None
+    # It has no manifest, so it may send `GetEnv`.
+    asks: bool
+    confined: bool
+    # Its private home, which the worker makes. Then the user's own, and the user's agent folder.
+    home: str
+    user_home: str
+    agent_dir: str
+    # The project and the paths that it may use, and those of them that it may write.
+    open: list[str]
+    writable: list[str]
+    # For the `settings.json` in its private agent folder.
+    settings: dict[str, Any] | None
 
 
 class Renew(Record):

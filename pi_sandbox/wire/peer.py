@@ -93,13 +93,18 @@ class Peer:
 
     def call(self, request: Struct) -> Coroutine[Any, Any, Raw]:
         """Sends at once, raising WireError or PeerClosed. Awaiting raises RemoteError or PeerClosed."""
+        answer = self.call_now(request)
+        return self._answer(self._last_id, answer)
+
+    def call_now(self, request: Struct) -> asyncio.Future[Raw]:
+        """The same, for a caller that cannot await, and so cannot cancel."""
         if self.is_closed:
             raise PeerClosed
         frame = frames.pack(CALL, self._last_id + 1, type(request).__name__, request)
         call_id = self._last_id = self._last_id + 1
         answer = self._waiting[call_id] = self.loop.create_future()
         self._send(frame)
-        return self._answer(call_id, answer)
+        return answer
 
     async def _answer(self, call_id: int, answer: asyncio.Future[Raw]) -> Raw:
         try:

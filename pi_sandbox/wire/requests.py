@@ -1,6 +1,6 @@
 """What a worker may ask of the host. `host/requests/table.py` has the permission and the handler of each."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from msgspec import Meta
 
@@ -15,6 +15,7 @@ Name = Annotated[str, Meta(min_length=1, max_length=200)]
 Text = Annotated[str, Meta(max_length=100_000)]
 Lines = Annotated[list[Annotated[str, Meta(max_length=20_000)]], Meta(max_length=2_000)]
 _FEW = Meta(max_length=256)
+T = TypeVar("T")
 
 
 class Request(Record, forbid_unknown_fields=True):
@@ -135,10 +136,22 @@ class AppendEntry(Request):
 
 
 class GetEntries(Request):
-    """The whole session, or with `branch` the path from the root to the leaf, or to the entry `from_id`."""
+    """The whole session, or with `branch` the path from the root to the leaf, or to the entry `from_id`.
+
+    Answered with `Entries`: one page of that list, from the entry that follows `after`.
+    """
 
     branch: bool = False
     from_id: Name | None = None
+    after: Text | None = None
+
+
+class Entries(Record, Generic[T]):
+    """`start` is the page's place in the list. It is 0 when `after` was not in it."""
+
+    start: int
+    entries: list[T]
+    more: bool
 
 
 class GetEntry(Request):
@@ -246,6 +259,8 @@ class CallModel(Request):
     model: Name | None = None
     max_tokens: Annotated[int, Meta(ge=1)] | None = None
     thinking_level: ThinkingLevel = "off"
+    # Only declared: the calls in the reply are the worker's to carry out.
+    tools: Annotated[list[ToolSpec], _FEW] = []
 
 
 class WaitForIdle(Request):
@@ -289,14 +304,48 @@ class Publish(Request):
     data: Any = None
 
 
-class Exec(Request):
-    """`timeout` is in seconds."""
+class Command(Request):
+    """What `Exec` and `Spawn` share. `env` is added to the program's few variables."""
 
     program: Name
     args: list[str] = []
     cwd: str | None = None
+    env: Annotated[dict[Name, Text], _FEW] = {}
+
+
+class Exec(Command):
+    """Answered with an `ExecResult` when the program ends. `timeout` is in seconds."""
+
     stdin: str | None = None
     timeout: Annotated[float, Meta(gt=0)] | None = None
+
+
+class Spawn(Command, kw_only=True):
+    """Answered with the process id. Each number is a new stream, and closing `child` kills the program.
+
+    A pipe with no number is /dev/null.
+    """
+
+    child: int
+    stdin: int | None = None
+    stdout: int | None = None
+    stderr: int | None = None
+
+
+class WaitChild(Request):
+    """Answered with an `Exit`, which closes `child`."""
+
+    child: int
+
+
+class Exit(Record):
+    code: int | None
+    signal: str | None
+
+
+class SignalChild(Request):
+    child: int
+    signal: Name = "SIGTERM"
 
 
 class ExecResult(Record):
@@ -324,11 +373,41 @@ class HttpHead(Record):
     headers: list[tuple[str, str]]
 
 
-class HttpRead(Request):
-    """Answered with the next bytes of the body, and with none at its end."""
+class LookUp(Request):
+    """Answered with the host's addresses."""
+
+    host: Annotated[str, Meta(min_length=1, max_length=255)]
+
+
+class StreamRead(Request):
+    """Answered with the next bytes, and with none at the end, which closes the stream."""
 
     stream: int
 
 
-class HttpClose(Request):
+class StreamWrite(Request):
+    """Answered once the other end has taken all of `data`, which is base64."""
+
     stream: int
+    data: str
+
+
+class StreamClose(Request):
+    stream: int
+
+
+class NeedPath(Request):
+    """The jail refused this path. `folder` says that it is a folder to be made.
+
+    Answered with nil, unless the person grants it: then the worker is replaced.
+    """
+
+    path: Annotated[str, Meta(min_length=1, max_length=4096)]
+    write: bool = False
+    folder: bool = False
+
+
+class GetEnv(Request):
+    """Answered with the variable's value, or nil."""
+
+    name: Name

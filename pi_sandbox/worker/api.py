@@ -1,7 +1,7 @@
 """`pi`, the argument of an extension's `setup`."""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args, overload
@@ -27,6 +27,7 @@ from pi_sandbox.worker.tools import FunctionTool
 if TYPE_CHECKING:
     import httpx
 
+    from pi_sandbox.worker.programs import Process
     from pi_sandbox.worker.returns import ImageContentDict, InjectedMessageDict, TextContentDict
 
 # mypy: disable-error-code="no-any-return"
@@ -157,7 +158,7 @@ class ExtensionAPI(Subscribing):
 
     async def get_flag(self, name: str) -> bool | str | None:
         """The value of one of its own flags. Known from `session_start` on."""
-        return await self._link.ask(requests.GetFlag(name), bool | str | None)
+        return await self._link.request(requests.GetFlag(name), bool | str | None)
 
     @property
     def events(self) -> EventBus:
@@ -169,7 +170,7 @@ class ExtensionAPI(Subscribing):
         """An httpx client whose requests the host makes. Needs `net:HOST`."""
         from pi_sandbox.worker.http import make_client
 
-        return make_client(self._link.ask)
+        return make_client(self._link.request)
 
     async def exec(
         self,
@@ -179,11 +180,29 @@ class ExtensionAPI(Subscribing):
         cwd: str | PathLike[str] | None = None,
         stdin: str | None = None,
         timeout: float | None = None,
+        env: Mapping[str, str] | None = None,
     ) -> ExecResult:
         """Run a program, jailed with its own file grants, to an ExecResult. Needs `run:PROGRAM`."""
         words = [fspath(arg) for arg in listed(args, 'pi.exec("git", ["status", "--short"])')]
-        request = requests.Exec(program, words, fspath(cwd) if cwd else None, stdin, timeout)
-        return await self._link.ask(request, ExecResult)
+        request = requests.Exec(program, words, fspath(cwd) if cwd else None, dict(env or {}), stdin, timeout)
+        return await self._link.request(request, ExecResult)
+
+    async def spawn(
+        self,
+        program: str,
+        args: Iterable[str | PathLike[str]] = (),
+        *,
+        cwd: str | PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        stderr: Literal["log", "pipe"] = "log",
+    ) -> "Process":
+        """Start a program in the same jail as `exec`, and give its Process. Needs `run:PROGRAM`."""
+        from pi_sandbox.worker.programs import spawn
+
+        check_choice(stderr, ("log", "pipe"), "place for stderr")
+        words = [fspath(arg) for arg in listed(args, 'pi.spawn("git", ["cat-file", "--batch"])')]
+        command = requests.Command(program, words, fspath(cwd) if cwd else None, dict(env or {}))
+        return await spawn(self._link, command, stderr)
 
     def send_message(
         self,
@@ -220,7 +239,7 @@ class ExtensionAPI(Subscribing):
 
     async def get_session_name(self) -> str | None:
         """The session's name."""
-        return (await self._link.ask(requests.GetSession(), SessionFacts)).name
+        return (await self._link.request(requests.GetSession(), SessionFacts)).name
 
     def set_label(self, entry_id: str, label: str | None) -> None:
         """Label an entry, or with None clear its label. Needs `control`."""
@@ -228,11 +247,11 @@ class ExtensionAPI(Subscribing):
 
     async def get_active_tools(self) -> list[str]:
         """The names of the tools that the model is offered."""
-        return (await self._link.ask(requests.GetActivity(), Activity)).active_tools
+        return (await self._link.request(requests.GetActivity(), Activity)).active_tools
 
     async def get_all_tools(self) -> list[ToolSpec]:
         """Every tool that can be made active."""
-        return await self._link.ask(requests.GetAllTools(), list[ToolSpec])
+        return await self._link.request(requests.GetAllTools(), list[ToolSpec])
 
     def set_active_tools(self, names: Iterable[str]) -> None:
         """Choose the tools that the model is offered. Needs `tools`."""
@@ -240,16 +259,16 @@ class ExtensionAPI(Subscribing):
 
     async def get_commands(self) -> list[dict[str, Any]]:
         """Extension commands, templates and skills, each with `name`, `description` and `source`."""
-        return await self._link.ask(requests.GetCommands(), list[dict[str, Any]])
+        return await self._link.request(requests.GetCommands(), list[dict[str, Any]])
 
     async def set_model(self, model: Model | str) -> bool:
         """Switch to a Model or "provider/id". False when the user has no such model. Needs `control`."""
         provider, _, model_id = model.partition("/") if isinstance(model, str) else (model.provider, "", model.id)
-        return await self._link.ask(requests.SetModel(provider, model_id), bool)
+        return await self._link.request(requests.SetModel(provider, model_id), bool)
 
     async def get_thinking_level(self) -> ThinkingLevel:
         """The thinking level."""
-        return (await self._link.ask(requests.GetActivity(), Activity)).thinking_level
+        return (await self._link.request(requests.GetActivity(), Activity)).thinking_level
 
     def set_thinking_level(self, level: ThinkingLevel) -> None:
         """Set the thinking level, or the nearest that the model has. Needs `control`."""

@@ -31,11 +31,11 @@ class SessionReader:
 
     async def get_entries(self) -> list[Entry]:
         """Every entry, in the order they were added."""
-        return await self._link.ask(requests.GetEntries(), list[Entry])
+        return await self._entries(branch=False)
 
     async def get_branch(self) -> list[Entry]:
         """The entries from the root to the leaf."""
-        return await self._link.ask(requests.GetEntries(branch=True), list[Entry])
+        return await self._entries(branch=True)
 
     async def get_leaf_id(self) -> str | None:
         """The id of the entry that the conversation continues from."""
@@ -57,8 +57,18 @@ class SessionReader:
         """The session's name."""
         return (await self._facts()).name
 
+    async def _entries(self, *, branch: bool) -> list[Entry]:
+        entries: list[Entry] = []
+        while True:
+            request = requests.GetEntries(branch, after=entries[-1].id if entries else None)
+            page: requests.Entries[Entry] = await self._link.request(request, requests.Entries[Entry])
+            # The page starts at 0 again if the session has moved to another branch meanwhile.
+            entries[page.start :] = page.entries
+            if not page.more:
+                return entries
+
     async def _facts(self) -> SessionFacts:
-        return await self._link.ask(requests.GetSession(), SessionFacts)
+        return await self._link.request(requests.GetSession(), SessionFacts)
 
 
 class ExtensionContext:
@@ -109,31 +119,31 @@ class ExtensionContext:
 
     async def is_idle(self) -> bool:
         """Whether no run is going on."""
-        return (await self._link.ask(requests.GetActivity(), Activity)).idle
+        return (await self._link.request(requests.GetActivity(), Activity)).idle
 
     async def has_pending_messages(self) -> bool:
         """Whether steering or follow-up messages are queued."""
-        return (await self._link.ask(requests.GetActivity(), Activity)).pending_messages
+        return (await self._link.request(requests.GetActivity(), Activity)).pending_messages
 
     async def is_project_trusted(self) -> bool:
         """Whether the project's `.pi` folder is in use."""
-        return (await self._link.ask(requests.GetActivity(), Activity)).project_trusted
+        return (await self._link.request(requests.GetActivity(), Activity)).project_trusted
 
     async def wait_for_idle(self) -> None:
         """Wait until the agent has settled. For commands and background tasks: a run waits for its handlers."""
-        await self._link.ask(requests.WaitForIdle())
+        await self._link.request(requests.WaitForIdle())
 
     async def get_context_usage(self) -> ContextUsage | None:
         """How full the model's context is."""
-        return await self._link.ask(requests.GetContextUsage(), ContextUsage | None)
+        return await self._link.request(requests.GetContextUsage(), ContextUsage | None)
 
     async def get_system_prompt(self) -> str:
         """The system prompt in force."""
-        return await self._link.ask(requests.GetSystemPrompt(), str)
+        return await self._link.request(requests.GetSystemPrompt(), str)
 
     async def list_models(self) -> list[Model]:
         """The models that the user has set up."""
-        return await self._link.ask(requests.ListModels(), list[Model])
+        return await self._link.request(requests.ListModels(), list[Model])
 
     async def complete(
         self,
@@ -149,11 +159,11 @@ class ExtensionContext:
         request = requests.CallModel(
             msgspec.convert(given, list[Message]), system_prompt, model, max_tokens, thinking_level
         )
-        return await self._link.ask(request, AssistantMessage)
+        return await self._link.request(request, AssistantMessage)
 
     async def execute_tool(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         """Call an active tool, past the same guards as the model's calls. Needs `rewrite`."""
-        return await self._link.ask(requests.CallTool(name, arguments), ToolResult)
+        return await self._link.request(requests.CallTool(name, arguments), ToolResult)
 
     def abort(self) -> None:
         """Stop the run. Needs `control`."""
@@ -169,19 +179,19 @@ class ExtensionContext:
 
     async def new_session(self) -> bool:
         """Start a new session. False when an extension cancelled it. Needs `control`."""
-        return await self._link.ask(requests.NewSession(), bool)
+        return await self._link.request(requests.NewSession(), bool)
 
     async def fork(self, entry_id: str, position: Literal["before", "at"] = "before") -> bool:
         """Continue from an entry in a new session. False when cancelled. Needs `control`."""
-        return await self._link.ask(requests.Fork(entry_id, position), bool)
+        return await self._link.request(requests.Fork(entry_id, position), bool)
 
     async def navigate_tree(self, target_id: str, *, summarize: bool = False) -> bool:
         """Continue from an entry in this session. False when cancelled. Needs `control`."""
-        return await self._link.ask(requests.NavigateTree(target_id, summarize), bool)
+        return await self._link.request(requests.NavigateTree(target_id, summarize), bool)
 
     async def reload(self) -> None:
         """Reload extensions and resources. This worker is replaced, so code after it may not run. Needs `control`."""
-        await self._link.ask(requests.Reload())
+        await self._link.request(requests.Reload())
 
 
 class ToolContext(ExtensionContext):
@@ -196,7 +206,7 @@ class ToolContext(ExtensionContext):
 
     async def run_builtin(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         """In a tool that replaces a built-in one, run the original, once. Needs `tools` and `rewrite`."""
-        return await self._link.ask(requests.RunBuiltinTool(name, self._tool_call_id, arguments), ToolResult)
+        return await self._link.request(requests.RunBuiltinTool(name, self._tool_call_id, arguments), ToolResult)
 
     def update(self, partial_result: "ToolReturn") -> None:
         """Report progress. Each report replaces the one before."""

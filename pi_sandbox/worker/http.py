@@ -4,12 +4,12 @@ import sys
 from base64 import b64encode
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
-from itertools import count
 from typing import Any
 
 import anyio
 
-from pi_sandbox.wire.requests import HttpClose, HttpHead, HttpOpen, HttpRead, Request
+from pi_sandbox.wire.requests import HttpHead, HttpOpen, Request, StreamClose, StreamRead
+from pi_sandbox.worker.link import stream_numbers
 
 # httpx would import rich and click for its command line.
 sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
@@ -18,7 +18,6 @@ import httpx  # noqa: E402
 Call = Callable[[Request, Any], Awaitable[Any]]
 # The host refuses more, so further requests wait their turn here.
 _AT_ONCE = 32
-_streams = count(1)
 
 
 def make_client(call: Call) -> httpx.AsyncClient:
@@ -40,18 +39,18 @@ class _Transport(httpx.AsyncBaseTransport):
             raise httpx.PoolTimeout(f"{_AT_ONCE} HTTP requests are still open. Read or close one first.")
         body = _Body(self._call, timeouts.get("read"), self._slots.release)
         opening = HttpOpen(body.number, request.method, url, request.headers.multi_items(), content)
-        head: HttpHead = await body.ask(opening, HttpHead, httpx.ConnectError)
+        head: HttpHead = await body.request(opening, HttpHead, httpx.ConnectError)
         headers = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in head.headers]
         return httpx.Response(head.status, headers=headers, stream=body)
 
 
 class _Body(httpx.AsyncByteStream):
     def __init__(self, call: Call, timeout: float | None, release: Callable[[], None]) -> None:
-        self.number = next(_streams)
+        self.number = next(stream_numbers)
         self._call, self._timeout, self._release = call, timeout, release
         self._open = True
 
-    async def ask(self, request: Request, reply_type: type, failure: type[httpx.TransportError]) -> Any:
+    async def request(self, request: Request, reply_type: type, failure: type[httpx.TransportError]) -> Any:
         """A refusal stays a PermissionError. Other failures become httpx's."""
         try:
             with anyio.move_on_after(self._timeout):
@@ -64,7 +63,7 @@ class _Body(httpx.AsyncByteStream):
             raise
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        while data := await self.ask(HttpRead(self.number), bytes, httpx.ReadError):
+        while data := await self.request(StreamRead(self.number), bytes, httpx.ReadError):
             yield data
 
     async def aclose(self) -> None:
@@ -72,6 +71,6 @@ class _Body(httpx.AsyncByteStream):
             self._open = False
             try:
                 with anyio.move_on_after(0.5, shield=True), suppress(RuntimeError):
-                    await self._call(HttpClose(self.number), None)
+                    await self._call(StreamClose(self.number), None)
             finally:
                 self._release()

@@ -1,6 +1,8 @@
 """The worker's end of the pipes, as the API that authors call needs it."""
 
 import asyncio
+import select
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -12,6 +14,8 @@ from pi_sandbox.wire.peer import Peer, RemoteError
 from pi_sandbox.wire.requests import Request
 
 READ_FD, WRITE_FD = 3, 4
+# For what this worker opens in the host.
+stream_numbers = count(1)
 
 
 class Mistake(UserError):
@@ -30,23 +34,46 @@ class Link(Peer):
     def send(self, request: Request) -> None:
         self.tell(_checked(request))
 
-    async def ask(self, request: Request, answer: Any = None) -> Any:
+    async def request(self, request: Request, answer: Any = None) -> Any:
         """Raises PermissionError when the host refuses, and RuntimeError when it fails."""
         try:
             reply = await self.call(_checked(request))
         except RemoteError as error:
-            raise (PermissionError if error.problem.kind == "refused" else RuntimeError)(str(error)) from None
+            raise _as_builtin(error) from None
         return None if answer is None else frames.decode(reply, answer)
+
+    @property
+    def can_block(self) -> bool:
+        """Only the loop's own thread reads the pipe."""
+        return asyncio._get_running_loop() is self.loop
+
+    def request_blocking(self, request: Request, answer: Any = None) -> Any:
+        """The same for synchronous code. Another thread sends it, and goes on without the answer."""
+        if not self.can_block:
+            return self.send(request)
+        reply = self.call_now(_checked(request))
+        while not reply.done():
+            select.select([READ_FD], [], [], 0.05)
+            self.catch_up()
+        if isinstance(error := reply.exception(), RemoteError):
+            raise _as_builtin(error)
+        return None if answer is None else frames.decode(reply.result(), answer)
 
     def catch_up(self) -> None:
         """Let synchronous code, which holds up the loop, learn of a cancellation."""
-        if asyncio._get_running_loop() is self.loop:
+        if self.can_block:
+            if self._paused:
+                self._resume()
             self.poll()
 
     def _send(self, frame: bytearray) -> None:
         # The host cuts off a worker that sends what is not JSON. Here it is only an exception at the author's line.
         frames.check(memoryview(frame)[4:])
         super()._send(frame)
+
+
+def _as_builtin(error: RemoteError) -> Exception:
+    return (PermissionError if error.problem.kind == "refused" else RuntimeError)(str(error))
 
 
 def _checked(request: Request) -> Request:

@@ -1,4 +1,4 @@
-"""A confined worker's life: load the extension, then answer the host's calls until the pipe closes."""
+"""What a confined worker does: load the extension, then answer the host's calls until the pipe closes."""
 
 import asyncio
 import inspect
@@ -20,7 +20,7 @@ from pi_sandbox.wire import calls, frames
 from pi_sandbox.wire.frames import Problem
 from pi_sandbox.wire.history import ContextPatch
 from pi_sandbox.wire.requests import Register, ReportError
-from pi_sandbox.worker import unawaited
+from pi_sandbox.worker import refusals, unawaited
 from pi_sandbox.worker.api import ExtensionAPI
 from pi_sandbox.worker.background import Loop, current_call
 from pi_sandbox.worker.context import ExtensionContext, ToolContext
@@ -120,6 +120,10 @@ class Worker(Link):
         self.load = call
         if call.libraries:
             sys.path.insert(0, call.libraries)
+        if call.confined:
+            refusals.watch_files(self)
+        if call.asks:
+            refusals.watch_variables(self)
         await self._set_up()
 
     async def _renew(self, ctx: ExtensionContext, call: calls.Renew) -> None:

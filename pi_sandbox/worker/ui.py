@@ -95,7 +95,7 @@ class ExtensionUI:
 
     async def get_editor_text(self) -> str:
         """The user's draft. Needs `control`."""
-        return str(await self._link.ask(requests.GetEditorText(), str))
+        return str(await self._link.request(requests.GetEditorText(), str))
 
     async def confirm(self, title: str, message: str = "", *, timeout: float | None = None) -> bool:
         """Ask yes or no. False when dismissed, after `timeout` seconds, or with no person to ask."""
@@ -120,7 +120,7 @@ class ExtensionUI:
         return await view._show(make_component(view))
 
     async def _ask(self, dialog: Dialog, answer: Any) -> Any:
-        return await self._link.ask(requests.Ask(dialog), answer)
+        return await self._link.request(requests.Ask(dialog), answer)
 
     async def _ask_text(self, dialog: Dialog) -> str | None:
         text: str | None = await self._ask(dialog, str | None)

@@ -334,5 +334,6 @@ def test_choosing_the_model(worker):
 def test_exec_and_http_need_their_grants(worker):
     agent = worker(grants=["run:cat"])
     assert agent.do("(await pi.exec('cat', ['-'], stdin='in')).stdout") == "in"
+    assert agent.do("await (await pi.spawn('cat', ['--version'])).wait()") == 0
     assert "run:ls" in agent.do("pi.exec('ls')") and "run:ls" in agent.errors[0]
     assert agent.do("type(pi.http).__name__") == "AsyncClient"  # Its requests are tested in tests/http_broker.

@@ -35,7 +35,8 @@ def setup(pi):
 """
     write(rig.root / "theirs.py", source)
     status, out, _ = rig.cli("check", str(rig.root / "theirs.py"))
-    asks, registers, missing = out.split("\n\n")[1:]
+    asks, registers, refused, missing = out.split("\n\n")[1:]
+    assert f"read:{rig.project}/decoy" in refused
     assert f"read:{rig.project}" in asks and "bash: denied Asks for" in registers
     assert "/go" in registers and "input" in registers
     assert status == 1 and [line.split()[0] for line in missing.splitlines()[1:]] == ["tools", "rewrite"]

@@ -86,7 +86,9 @@ def test_each_member_names_the_permissions_that_the_host_requires():
         asked = {getattr(requests, name) for name in re.findall(r"requests\.(\w+)\(", inspect.getsource(function))}
         for request in asked & REQUESTS.keys():
             guarded.add(request)
-            assert all(f"`{permission}`" in function.__doc__ for permission in REQUESTS[request][0]), member
+            needs = REQUESTS[request].needs
+            named = ["Needs `"] if callable(needs) else [f"`{permission}`" for permission in needs]
+            assert all(words in function.__doc__ for words in named), member
     assert guarded >= {requests.Abort, requests.CallModel, requests.CallTool, requests.SendUserMessage}
     assert GENERATOR["NEEDS"].keys() == {name for name, rule in RULES.items() if rule.result}
 

@@ -18,6 +18,7 @@ import msgspec
 from pi_core.tool import ToolSpec, text_result
 from pi_core.ui import Ui
 from pi_sandbox.assembly import Config, assemble
+from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.places import Places
 from pi_sandbox.trust.admission import AdmissionOptions
 from pi_sandbox.wire import frames
@@ -64,6 +65,23 @@ class Puppet(Peer):
         return -9
 
 
+class Nursery(Zygote):
+    """Makes a puppet where the zygote would fork."""
+
+    def __init__(self, host):
+        super().__init__()
+        self._host = host
+
+    def spawn(self, job, fds):
+        host = self._host
+        host.puppets.append(host.make_puppet(host, os.dup(fds[3]), os.dup(fds[4])))
+        return host.puppets[-1]
+
+    def close(self):
+        for puppet in self._host.puppets:
+            puppet.kill()
+
+
 class Probe:
     """The agent's only tool. It notes each call."""
 
@@ -92,7 +110,7 @@ class Host:
     """A context manager. `own` and `project` name the extensions, and `make_puppet` stands in for each worker."""
 
     def __init__(self, make_puppet, own=("a",), project=(), grants=(), ui=None):
-        self._make_puppet, self._own, self._project, self._grants = make_puppet, own, project, list(grants)
+        self.make_puppet, self._own, self._project, self._grants = make_puppet, own, project, list(grants)
         self.ui, self.probe = ui or Screen(), Probe()
         self.puppets, self.crashes, self._skipped = [], [], 0.0
 
@@ -126,7 +144,7 @@ class Host:
         return Config(places=places, model=f"replay:{self.root}/script.json", admission=admission)
 
     async def _live(self, config):
-        async with assemble(config, lambda _: self.ui, self) as (self.agent, self.supervisor):
+        async with assemble(config, lambda _: self.ui, Nursery(self)) as (self.agent, self.supervisor):
             self.agent.toolset.builtin = {"probe": self.probe}
             self._context = copy_context()
             try:
@@ -141,16 +159,6 @@ class Host:
         self.until(self._main.done)
         self._main.result()
         self.settle()
-
-    # As the zygote.
-
-    def spawn(self, job, fds):
-        self.puppets.append(self._make_puppet(self, os.dup(fds[3]), os.dup(fds[4])))
-        return self.puppets[-1]
-
-    def close(self):
-        for puppet in self.puppets:
-            puppet.kill()
 
     # For tests.
 
@@ -191,6 +199,11 @@ class Host:
             self._main.result()
 
     def skip(self, seconds):
+        """In steps, since a deadline does not count the time in which the host does not run."""
+        for _ in range(steps := min(12, 1 + int(seconds * 20))):
+            self.suspend(seconds / steps)
+
+    def suspend(self, seconds):
         self._skipped += seconds
         self.settle()
 

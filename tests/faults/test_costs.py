@@ -12,7 +12,7 @@ import pytest
 from faults.puppets import Host, Puppet, Screen
 from pi_core.events import ToolCallEvent
 from pi_core.extension import ExtensionError
-from pi_sandbox.host.requests.table import REQUESTS
+from pi_sandbox.host.requests.table import REQUESTS, Row
 from pi_sandbox.wire import frames
 from pi_sandbox.wire.requests import GetActivity
 
@@ -92,12 +92,12 @@ def test_a_screen_that_is_cancelled_at_once_is_not_kept():
 
     with hosting("turn_end", print, ui=Terminal()) as host:
         host.act(open_and_cancel)
-        assert not host.extension("a").screens
+        assert not host.extension("a").caller.display.screens
 
 
 def test_costly_requests_are_served_more_slowly_and_none_is_lost():
     served = []
-    row = ((), lambda extension, request: served.append(time.monotonic()))
+    row = Row((), lambda _: lambda request: served.append(time.monotonic()))
     with hosting("turn_end", print) as host, patch.dict(REQUESTS, {GetActivity: row}):
         # Each request seems to take half a second.
         with patch("time.thread_time", lambda: len(served) / 2):
@@ -112,14 +112,14 @@ def test_a_worker_may_ask_much_before_it_reads():
         puppet = host.puppet("a")
         host.loop.remove_reader(puppet._read_fd)
         host.act(lambda: [puppet.send("GetSession", {}, number + 1) for number in range(3000)])
-        host.until(lambda: len(host.extension("a").process._unsent) > 2000)
+        host.until(lambda: len(host.extension("a").runner.process._unsent) > 2000)
         assert not puppet.is_closed
 
 
 def test_a_reload_frees_the_old_extension_at_once():
     with hosting("context", lambda call: None) as host:
         host.prompt()
-        old = weakref.ref(host.extension("a"))
+        old = weakref.ref(host.extension("a").caller.log)
         gc.disable()
         try:
             host.start(host.agent.lifecycle.reload)
@@ -130,7 +130,7 @@ def test_a_reload_frees_the_old_extension_at_once():
 
 def test_the_log_keeps_only_its_end():
     async def flood():
-        log = host.extension("a").log
+        log = host.extension("a").caller.log
         with open(log.open(), "wb", buffering=0) as pipe:
             for number in range(100):
                 os.write(pipe.fileno(), b"%d" % number * 5000)

@@ -9,7 +9,6 @@ import pytest
 
 from faults.puppets import Host, Puppet
 from pi_core.errors import UserError
-from pi_sandbox.host.extension.process import Process
 from rig import Rpc
 
 LATE_GUARD = """
@@ -100,6 +99,38 @@ def test_a_restart_during_a_restart_leaves_one_worker():
         assert extension.state == "running" and sum(not puppet.is_closed for puppet in host.puppets) == 1
 
 
+class Slow(Puppet):
+    handlers = {"tool_call": [0]}
+
+    def answer(self, name, call):
+        if name == "Handle":
+            self.verdict = self.loop.create_future()
+            return asyncio.wait_for(self.verdict, None)
+
+
+@pytest.mark.parametrize("before", [0.1, 5, 8])
+def test_a_guard_is_not_blamed_for_the_time_that_the_host_was_suspended(before):
+    with Host(Slow) as host:
+        host.start(host.agent.submit, "go")
+        host.until(lambda: hasattr(host.puppet("a"), "verdict"))
+        host.skip(before)
+        host.suspend(3600)
+        host.skip(0.5)
+        host.act(host.puppet("a").verdict.set_result, None)
+        host.until(lambda: host.agent.idle)
+        assert len(host.probe.ran) == 1 and not host.ui.notices
+
+
+def test_a_suspension_does_not_lift_the_deadline():
+    with Host(Slow) as host:
+        host.start(host.agent.submit, "go")
+        host.until(lambda: hasattr(host.puppet("a"), "verdict"))
+        host.suspend(3600)
+        for _ in range(21):
+            host.skip(0.5)
+        assert "deadline of 10 s" in host.ui.notices[0] and not host.probe.ran
+
+
 class Undying(Puppet):
     handlers = {"tool_call": [0]}
 
@@ -131,7 +162,7 @@ def test_a_start_that_runs_out_of_descriptors_leaks_none(room):
             resource.setrlimit(resource.RLIMIT_NOFILE, (spare[-1], limits[1]))
             try:
                 with pytest.raises((OSError, UserError)):
-                    Process(extension, None)
+                    await extension.runner.load()
             finally:
                 resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 

@@ -91,7 +91,7 @@ class Terminal(Screen):
 
 def _describe(process, name, error, answered, describe=Process.describe):
     if not isinstance(error, UserError | frames.WireError):
-        process.extension.services.zygote.crashes.append((name, error))
+        process.child.host.crashes.append((name, error))
     return describe(process, name, error, answered)
 
 

@@ -8,6 +8,7 @@ import subprocess
 from contextlib import AsyncExitStack
 from ipaddress import ip_address
 from itertools import pairwise
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import anyio
@@ -22,8 +23,9 @@ from pi_sandbox.host.brokers import http as http_broker
 from pi_sandbox.host.brokers import http_checks
 from pi_sandbox.host.brokers.http_addresses import is_public
 from pi_sandbox.host.brokers.http_secrets import Mask
+from pi_sandbox.host.brokers.streams import Streams
 from pi_sandbox.trust.permissions import Permissions, Refused
-from pi_sandbox.wire.requests import HttpOpen, HttpRead
+from pi_sandbox.wire.requests import HttpOpen, StreamRead
 from pi_sandbox.worker.http import make_client
 
 pytestmark = pytest.mark.anyio
@@ -41,11 +43,19 @@ async def client_with():
                 client.lookups.append(host)
                 return [resolves_to]
 
+            async def require(need):
+                raise need.refusal()
+
+            async def open_checked(request):
+                for need in http_checks.needs(request, held.held):
+                    await require(need)
+                return await broker.open(request)
+
             async def call(request, _):
                 try:
                     if isinstance(request, HttpOpen):
-                        return await broker.open(request)
-                    return await (broker.read if isinstance(request, HttpRead) else broker.close)(request.stream)
+                        return await open_checked(request)
+                    return await (streams.read if isinstance(request, StreamRead) else streams.close)(request.stream)
                 except Refused as refusal:
                     raise PermissionError(refusal.permission) from None
                 except UserError as error:
@@ -54,9 +64,11 @@ async def client_with():
             client = make_client(call)
             client.lookups, client.audit = [], []
             environ = {"TOKEN": SECRET, "OTHER": "not granted"}
-            broker = http_broker.HttpBroker(Permissions(grants), environ, client.audit.append, resolve=resolve)
-            client.broker = broker
+            held, streams = SimpleNamespace(held=Permissions(grants), require=require), Streams()
+            broker = http_broker.HttpBroker(held, environ, streams, client.audit.append, resolve=resolve)
+            client.broker, client.streams = broker, streams
             stack.push_async_callback(broker.aclose)
+            stack.push_async_callback(streams.close_all)
             return client
 
         yield make
@@ -269,13 +281,13 @@ async def test_requests_past_the_limit_wait_their_turn(serve, with_secret):
 
 async def test_closing_stops_a_waiting_read(serve, with_secret):
     server = serve(held_open)
-    broker = with_secret(server).broker
-    await broker.open(HttpOpen(1, "GET", server.url))
+    client = with_secret(server)
+    await client.broker.open(HttpOpen(1, "GET", server.url))
 
     async def drain():
         with pytest.raises(UserError, match="closed"):
-            while await broker.read(1):
-                group.start_soon(broker.close, 1)
+            while await client.streams.read(1):
+                group.start_soon(client.streams.close, 1)
 
     async with anyio.create_task_group() as group:
         group.start_soon(drain)

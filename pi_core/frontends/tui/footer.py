@@ -51,7 +51,8 @@ class Footer:
         return [*top, *spread([*self._spent(), *self._context()], self._model(), width)]
 
     def _health(self) -> Line:
-        states = Counter(extension.state for extension in self._agent.extensions.active)
+        active = self._agent.extensions.active
+        states = Counter("lacking a permission" if x.state == "running" and x.lacking else x.state for x in active)
         running = states.pop("running", 0)
         line = [(MUTED, f" · {running} extension{'s' * (running != 1)} ok")] if running else []
         return line + [(ERROR if s == "quarantined" else WARNING, f" · {count} {s}") for s, count in states.items()]

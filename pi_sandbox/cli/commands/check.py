@@ -13,8 +13,7 @@ from pi_core.text import one_line
 from pi_core.ui import ExtensionFailure, Level, Ui
 from pi_sandbox.assembly import Config, SessionChoice, assemble
 from pi_sandbox.cli.commands.console import parser_for, say
-from pi_sandbox.host.extension.life import NoAnswer
-from pi_sandbox.host.extension.sandboxed import SandboxedExtension
+from pi_sandbox.host.extension.errors import NoAnswer
 from pi_sandbox.kernel.paths import absolute
 from pi_sandbox.kernel.support import unavailable
 from pi_sandbox.launcher.client import Zygote
@@ -87,19 +86,15 @@ def _inspect(path: str, places: Places) -> tuple[Plan, Manifest]:
 async def _load(plan: Plan, manifest: Manifest, config: Config, ui: Ui) -> tuple[Register, set[str]]:
     """What it registered, and the names of the built-in tools."""
     async with assemble(config, lambda _: ui, Zygote()) as (agent, supervisor):
-        extension = SandboxedExtension(plan, supervisor.services, 0)
-        supervisor.loaded.append(extension)
-        supervisor.services.watchdog.add(extension)
-        agent.spawn(supervisor.services.watchdog.run)
+        extension = supervisor.prepare(agent, plan)
         try:
-            extension.spawn()
-            await extension.load()
+            await extension.runner.load()
         except (NoAnswer, RemoteError) as error:
             traceback = error.problem.traceback if isinstance(error, RemoteError) else ""
-            words = extension.as_authored(f"{traceback}{error}"[-19_000:]).replace("\n", "\n  | ")
+            words = extension.caller.reporter.as_authored(f"{traceback}{error}"[-19_000:]).replace("\n", "\n  | ")
             note = _NO_PACKAGES if manifest.dependencies and "ModuleNotFoundError" in words else ""
             raise UserError(f"It did not load with no grants:\n  | {words}{note}") from None
-        return extension.registered, set(agent.toolset.builtin)
+        return extension.caller.registrations.offered, set(agent.toolset.builtin)
 
 
 def _section(title: str, lines: list[str]) -> None:

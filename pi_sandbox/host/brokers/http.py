@@ -1,8 +1,8 @@
 """Makes HTTP requests for one extension, which has no socket of its own."""
 
 import zlib
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 import anyio
 import httpcore
@@ -11,9 +11,10 @@ from pi_core.errors import UserError
 from pi_core.providers.http import NETWORK_ERRORS, describe, tls_context
 from pi_core.text import one_line
 from pi_sandbox.host.brokers.http_addresses import CheckedNetwork, Resolver, look_up
-from pi_sandbox.host.brokers.http_checks import check
+from pi_sandbox.host.brokers.http_checks import check, host_name
 from pi_sandbox.host.brokers.http_secrets import Mask
-from pi_sandbox.trust.permissions import Permissions
+from pi_sandbox.host.brokers.streams import Stream, Streams
+from pi_sandbox.host.caller.grants import Grants
 from pi_sandbox.wire.requests import HttpHead, HttpOpen
 
 MAX_STREAMS = 32
@@ -24,52 +25,17 @@ _CONNECT_SECONDS = 30.0
 _READ_BYTES = 64 * 1024
 
 
-class _Stream:
+class _Body(Stream):
     def __init__(self) -> None:
         self.deadline = anyio.current_time() + STREAM_SECONDS
-        self.waiting: anyio.CancelScope | None = None
-        self.response: httpcore.Response | None = None
-        self.body: AsyncGenerator[bytes] | None = None
+        self._response: httpcore.Response | None = None
+        self._pieces: AsyncGenerator[bytes] | None = None
 
-    async def aclose(self) -> None:
-        """A call that is waiting on the stream is stopped, and closes it on its way out."""
-        if self.waiting:
-            self.waiting.cancel()
-            return
-        with anyio.CancelScope(shield=True):
-            for part in (self.body, self.response):
-                if part:
-                    await part.aclose()
-
-
-class HttpBroker:
-    def __init__(
-        self,
-        permissions: Permissions,
-        environ: Mapping[str, str],
-        record: Callable[[str], None],
-        *,
-        resolve: Resolver = look_up,
-    ) -> None:
-        self._permissions, self._environ, self._record, self._resolve = permissions, environ, record, resolve
-        self._pools: dict[str, httpcore.AsyncConnectionPool] = {}
-        self._streams: dict[int, _Stream] = {}
-
-    async def open(self, asked: HttpOpen) -> HttpHead:
-        request, mask, summary = check(asked, self._permissions, self._environ)
-        for number in [number for number, old in self._streams.items() if old.deadline < anyio.current_time()]:
-            await self.close(number)
-        if asked.stream in self._streams:
-            raise UserError(f"HTTP stream {asked.stream} is already open.")
-        if len(self._streams) >= MAX_STREAMS:
-            raise UserError(f"{MAX_STREAMS} HTTP requests are open already. Read or close one first.")
-        self._record(summary)
-        request.extensions = {"timeout": {"connect": _CONNECT_SECONDS}}
-        self._streams[asked.stream] = _Stream()
-        async with self._waiting_on(asked.stream) as stream:
-            response = stream.response = await self._pool(request.url.scheme.decode()).handle_async_request(request)
-            compressed = _is_compressed(response)
-            stream.body = _masked(_inflated(response) if compressed else response.aiter_stream(), mask)
+    async def open(self, pool: httpcore.AsyncConnectionPool, request: httpcore.Request, mask: Mask) -> HttpHead:
+        with self._waiting():
+            response = self._response = await pool.handle_async_request(request)
+        compressed = _is_compressed(response)
+        self._pieces = _masked(_inflated(response) if compressed else response.aiter_stream(), mask)
         stale = (b"content-encoding", b"content-length") if compressed else ()
         headers = [
             (mask.hide(name).decode("latin-1").lower(), mask.hide(value).decode("latin-1"))
@@ -78,21 +44,67 @@ class HttpBroker:
         ]
         return HttpHead(response.status, headers)
 
-    async def read(self, stream: int) -> bytes:
-        """The next bytes of the body. No bytes mean its end, and that the stream is closed."""
-        async with self._waiting_on(stream) as state:
-            data = await anext(state.body, b"") if state.body else b""
-        if not data:
-            await self.close(stream)
-        return data
-
-    async def close(self, stream: int) -> None:
-        if state := self._streams.pop(stream, None):
-            await state.aclose()
+    async def read(self) -> bytes:
+        with self._waiting():
+            return await anext(self._pieces, b"") if self._pieces else b""
 
     async def aclose(self) -> None:
-        for number in list(self._streams):
-            await self.close(number)
+        for part in (self._pieces, self._response):
+            if part:
+                await part.aclose()
+
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        """Bounds one wait on the network, and puts its failure into words."""
+        try:
+            with anyio.CancelScope(deadline=min(self.deadline, anyio.current_time() + SILENT_SECONDS)) as scope:
+                yield
+        except httpcore.ProtocolError:
+            # Its message quotes the server's bytes, or ours, in a form that the mask does not know.
+            raise UserError("The HTTP request failed: the server broke off, or did not speak HTTP.") from None
+        except (*NETWORK_ERRORS, OSError, UnicodeError, zlib.error) as error:
+            raise UserError(f"The HTTP request failed: {one_line(describe(error))}.") from None
+        if scope.cancel_called:
+            raise UserError("The HTTP request ran out of time.")
+
+
+class HttpBroker:
+    def __init__(
+        self,
+        grants: Grants,
+        environ: Mapping[str, str],
+        streams: Streams,
+        record: Callable[[str], None],
+        *,
+        resolve: Resolver = look_up,
+    ) -> None:
+        self._grants, self._environ, self._streams = grants, environ, streams
+        self._record, self._resolve = record, resolve
+        self._pools: dict[str, httpcore.AsyncConnectionPool] = {}
+
+    async def open(self, asked: HttpOpen) -> HttpHead:
+        request, mask, summary = check(asked, self._grants.held, self._environ)
+        streams = self._streams
+        for number, old in streams.of_kind(_Body).items():
+            if old.deadline < anyio.current_time():
+                await streams.close(number)
+        if len(streams.of_kind(_Body)) >= MAX_STREAMS:
+            raise UserError(f"{MAX_STREAMS} HTTP requests are open already. Read or close one first.")
+        request.extensions = {"timeout": {"connect": _CONNECT_SECONDS}}
+        streams.add(asked.stream, body := _Body())
+        async with streams.using(asked.stream):
+            self._record(summary)
+            return await body.open(self._pool(request.url.scheme.decode()), request, mask)
+
+    async def look_up(self, name: str) -> list[str]:
+        self._record(f"look-up of {(host := host_name(name))}")
+        try:
+            with anyio.fail_after(_CONNECT_SECONDS):
+                return list(dict.fromkeys(await self._resolve(host, 0)))
+        except (OSError, UnicodeError) as error:
+            raise UserError(f"{host} could not be looked up: {one_line(describe(error))}.") from None
+
+    async def aclose(self) -> None:
         while self._pools:
             await self._pools.popitem()[1].aclose()
 
@@ -102,36 +114,9 @@ class HttpBroker:
                 ssl_context=tls_context() if scheme == "https" else None,
                 max_connections=MAX_STREAMS,
                 keepalive_expiry=30,
-                network_backend=CheckedNetwork(self._permissions, scheme, self._resolve),
+                network_backend=CheckedNetwork(self._grants, scheme, self._resolve),
             )
         return self._pools[scheme]
-
-    @asynccontextmanager
-    async def _waiting_on(self, number: int) -> AsyncIterator[_Stream]:
-        """Bounds one wait on the network. If it ends in any way but success, so does the stream."""
-        stream = self._streams.get(number)
-        if stream is None or stream.waiting:
-            raise UserError(f"HTTP stream {number} is closed, or is being read already.")
-        deadline = min(stream.deadline, anyio.current_time() + SILENT_SECONDS)
-        succeeded = False
-        try:
-            with anyio.CancelScope(deadline=deadline) as stream.waiting:
-                await anyio.lowlevel.checkpoint()
-                yield stream
-                succeeded = self._streams.get(number) is stream
-            if not succeeded:
-                raise UserError("The HTTP request ran out of time, or was closed.")
-        except httpcore.ProtocolError:
-            # Its message quotes the server's bytes, or ours, in a form that the mask does not know.
-            raise UserError("The HTTP request failed: the server broke off, or did not speak HTTP.") from None
-        except (*NETWORK_ERRORS, OSError, UnicodeError, zlib.error) as error:
-            raise UserError(f"The HTTP request failed: {one_line(describe(error))}.") from None
-        finally:
-            stream.waiting = None
-            if not succeeded:
-                if self._streams.get(number) is stream:
-                    del self._streams[number]
-                await stream.aclose()
 
 
 def _is_compressed(response: httpcore.Response) -> bool:

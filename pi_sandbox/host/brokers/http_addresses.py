@@ -8,7 +8,9 @@ from typing import Any
 import anyio
 import httpcore
 
-from pi_sandbox.trust.permissions import DEFAULT_PORTS, Permissions, Refused, join_address
+from pi_sandbox.host.caller.grants import Grants
+from pi_sandbox.host.caller.need import Need
+from pi_sandbox.trust.permissions import DEFAULT_PORTS, join_address
 
 Resolver = Callable[[str, int], Awaitable[list[str]]]
 
@@ -48,8 +50,8 @@ async def look_up(host: str, port: int) -> list[str]:
 class CheckedNetwork(httpcore.AsyncNetworkBackend):
     """Sits beneath the connection pool, which still has the name for TLS."""
 
-    def __init__(self, permissions: Permissions, scheme: str, resolve: Resolver) -> None:
-        self._permissions, self._scheme, self._resolve = permissions, scheme, resolve
+    def __init__(self, grants: Grants, scheme: str, resolve: Resolver) -> None:
+        self._grants, self._scheme, self._resolve = grants, scheme, resolve
 
     async def connect_tcp(
         self,
@@ -62,11 +64,14 @@ class CheckedNetwork(httpcore.AsyncNetworkBackend):
         found = [ip_address(answer) for answer in ([host] if literal(host) else await self._resolve(host, port))]
         if not found:
             raise httpcore.ConnectError(f"{host} has no address")
-        allowed = [a for a in found if is_public(a) or self._permissions.allows_host(str(a), port, self._scheme)]
+        # An address in the URL itself has been checked with the request.
+        held, is_named = self._grants.held, bool(literal(host))
+        allowed = [a for a in found if is_named or is_public(a) or held.allows_host(str(a), port, self._scheme)]
         if not allowed:
-            nearest = str(min(found, key=lambda address: address.version))
-            grant = f"net:{authority(nearest, port, self._scheme)}"
-            raise Refused(grant, f"A request to {host}, which leads to the non-public address {nearest},")
+            nearest = min(found, key=lambda address: address.version)
+            what = f"A request to {host}, which leads to the non-public address {nearest},"
+            await self._grants.require(Need(f"net:{authority(str(nearest), port, self._scheme)}", what, lasting=True))
+            allowed = [nearest]
         *earlier, last = allowed[:_MAX_ADDRESSES]
         network: Any = httpcore.AnyIOBackend()
         for address in earlier:

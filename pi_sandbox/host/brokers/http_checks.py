@@ -1,7 +1,6 @@
 """Turns an extension's request into the one that is sent, or refuses it. No I/O."""
 
-import binascii
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -11,8 +10,17 @@ from pi_core.errors import UserError
 from pi_core.providers.headers import FRAMING, REROUTING, canonical, is_valid
 from pi_core.text import one_line
 from pi_sandbox.host.brokers.http_addresses import authority, literal
-from pi_sandbox.host.brokers.http_secrets import Mask, fill
-from pi_sandbox.trust.permissions import DEFAULT_PORTS, Permissions, Refused, split_address
+from pi_sandbox.host.brokers.http_secrets import Mask, fill, names_in
+from pi_sandbox.host.brokers.streams import decode
+from pi_sandbox.host.caller.need import Need
+from pi_sandbox.trust.permissions import (
+    DEFAULT_PORTS,
+    Permissions,
+    host_matches,
+    join_address,
+    split_address,
+    split_pattern,
+)
 from pi_sandbox.wire.requests import HttpOpen
 
 MAX_BODY_BYTES = 16 * 2**20
@@ -38,11 +46,34 @@ class Checked(NamedTuple):
     summary: str
 
 
+def needs(asked: HttpOpen, held: Permissions) -> Iterator[Need]:
+    target = _target(asked.url)
+    scheme, host, port, _ = target
+    if not held.allows_host(host, port, scheme):
+        yield Need(f"net:{target.authority}", f"A request to {target.authority}")
+    for name in dict.fromkeys(name for header, value in asked.headers for name in names_in(header, value)):
+        if need := _secret_need(name, target, held):
+            yield need
+
+
+def look_up_needs(name: str, held: Permissions) -> Iterator[Need]:
+    """A grant for any port of a host covers looking it up."""
+    host = host_name(name)
+    if not any(host_matches(split_pattern(address)[0], host) for address in held.values("net")):
+        yield Need(f"net:{join_address(host, None)}", f"Looking up {host}", lasting=True)
+
+
+def host_name(name: str) -> str:
+    try:
+        return split_address(f"[{name}]" if ":" in name else name)[0]
+    except ValueError:
+        raise UserError(f"{one_line(name)} is not a host name.") from None
+
+
 def check(asked: HttpOpen, permissions: Permissions, environ: Mapping[str, str]) -> Checked:
+    """For a request whose `needs` are met."""
     target = _target(asked.url)
     scheme, host, port, path = target
-    if not permissions.allows_host(host, port, scheme):
-        raise Refused(f"net:{target.authority}", f"A request to {target.authority}")
     method = asked.method.upper()
     if method not in _METHODS:
         raise UserError(f"The HTTP method must be one of {', '.join(_METHODS)}.")
@@ -106,14 +137,20 @@ def _own_headers(headers: list[tuple[str, str]], target: Target) -> list[tuple[s
     return kept
 
 
-def _secret(name: str, target: Target, permissions: Permissions, environ: Mapping[str, str]) -> str:
+def _secret_need(name: str, target: Target, held: Permissions) -> Need | None:
     scheme, host, port, _ = target
     address = literal(host)
     if scheme != "https" and not (address and address.is_loopback):
         raise UserError(f"The secret {name} is sent only over https, or to a loopback address such as 127.0.0.1.")
-    if name not in permissions.secrets_for(host, port, scheme):
-        # Without TLS the grant always names the port.
-        raise Refused(f"secret:{name}@{authority(host, port, 'https')}", f"Sending {name} to {target.authority}")
+    if name in held.secrets_for(host, port, scheme):
+        return None
+    # Without TLS the grant always names the port. The server keeps what it is sent, so a yes lasts.
+    return Need(f"secret:{name}@{authority(host, port, 'https')}", f"Sending {name} to {target.authority}", True)
+
+
+def _secret(name: str, target: Target, held: Permissions, environ: Mapping[str, str]) -> str:
+    if need := _secret_need(name, target, held):
+        raise need.refusal()
     value = environ.get(name, "").strip()
     if not (value and value.isascii() and value.isprintable()):
         raise UserError(f"The variable {name} is not set to one line of ASCII. Export it, then start the agent again.")
@@ -123,7 +160,4 @@ def _secret(name: str, target: Target, permissions: Permissions, environ: Mappin
 def _body(encoded: str) -> bytes:
     if len(encoded) // 4 * 3 > MAX_BODY_BYTES + 2:
         raise UserError(f"The request's body is larger than {MAX_BODY_BYTES >> 20} MB.")
-    try:
-        return binascii.a2b_base64(encoded, strict_mode=True)
-    except ValueError:
-        raise UserError("The request's body is not base64.") from None
+    return decode(encoded)

@@ -13,14 +13,20 @@ _PLACEHOLDER = r"\{\{secret:([A-Za-z_][A-Za-z0-9_]*)\}\}"
 _CREDENTIAL_HEADER = r"auth|token|secret|password|credential|cookie|(?<!idempotency-)key"
 
 
-def fill(name: str, value: str, secret: Callable[[str], str]) -> str:
-    """The header's value with each `{{secret:NAME}}` replaced."""
-    if re.search(_PLACEHOLDER, value) and not re.search(_CREDENTIAL_HEADER, name, re.IGNORECASE):
+def names_in(name: str, value: str) -> list[str]:
+    """The secrets that a header asks for."""
+    names: list[str] = re.findall(_PLACEHOLDER, value)
+    if names and not re.search(_CREDENTIAL_HEADER, name, re.IGNORECASE):
         raise UserError(
             f"A secret cannot go in the {name} header. Use one whose name has auth, token, key, secret, "
             "password, credential or cookie in it."
         )
-    return re.sub(_PLACEHOLDER, lambda match: secret(match[1]), value)
+    return names
+
+
+def fill(name: str, value: str, secret: Callable[[str], str]) -> str:
+    """The header's value with each `{{secret:NAME}}` replaced."""
+    return re.sub(_PLACEHOLDER, lambda match: secret(match[1]), value) if names_in(name, value) else value
 
 
 class Mask:

@@ -1,10 +1,12 @@
 """The permission that each result needs. A result that changes nothing needs none.
 
-What compares as unchanged is dropped, since `==` does not tell 1 from true, nor one order of keys from another.
+A rule yields each need, and goes on only once that is met. What compares as unchanged is dropped, since `==`
+does not tell 1 from true, nor one order of keys from another.
 """
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,10 +14,10 @@ from pi_core import events as e
 from pi_core.errors import UserError
 from pi_core.messages import AssistantMessage, Message
 from pi_core.text import one_line, plain
+from pi_sandbox.host.caller.caller import Caller
+from pi_sandbox.host.caller.need import Need
+from pi_sandbox.places import Places
 from pi_sandbox.trust.permissions import Refused
-
-if TYPE_CHECKING:
-    from pi_sandbox.host.extension.sandboxed import SandboxedExtension as Extension
 
 MAX_RESOURCE_PATHS, MAX_REASON = 100, 100_000
 # The parts of a request body that hold no words for the model. Changing any other also needs `steer`.
@@ -34,47 +36,69 @@ _PAYLOAD_NEEDS = {
 }
 
 
-def permit(extension: "Extension", event: e.Event, result: e.Result) -> e.Result | None:
-    """The result as far as it takes effect. Raises Refused, and UserError past a limit."""
-    _EFFECTS[type(event)](extension, event, result)
-    return result
+class Effects:
+    def __init__(self, caller: Caller, places: Places) -> None:
+        self.caller, self._places = caller, places
+
+    async def permit(self, event: e.Event, result: e.Result) -> e.Result:
+        """The result as far as it takes effect. Raises Refused, and UserError past a limit."""
+        allowed = set()
+        for need in _EFFECTS[type(event)](self, event, result):
+            if need.permission not in allowed:
+                await self.caller.grants.require(need)
+                allowed.add(need.permission)
+        return result
+
+    def resource_root(self, path: str) -> Path:
+        from pi_sandbox.host.extension.resource_paths import resource_root
+
+        return resource_root(self.caller, self._places, path)
 
 
-def _free(extension: "Extension", event: Any, result: Any) -> None:
+Rule = Callable[[Effects, Any, Any], Iterable[Need]]
+
+
+def _free(effects: Effects, event: Any, result: Any) -> Iterable[Need]:
     """Cancelling a session operation is free to all, and only own extensions get `project_trust`."""
+    return ()
 
 
-def _steers(what: str, *fields: str) -> Callable[["Extension", Any, Any], None]:
-    def check(extension: "Extension", event: Any, result: Any) -> None:
+def _steers(what: str, *fields: str) -> Rule:
+    def check(effects: Effects, event: Any, result: Any) -> Iterator[Need]:
         for name in fields:
             if getattr(result, name) == getattr(event, name, None):
                 setattr(result, name, None)
             elif getattr(result, name) is not None:
-                extension.permissions.require("steer", what)
+                yield Need("steer", what)
 
     return check
 
 
-def _agent_start(extension: "Extension", event: e.Event, result: e.BeforeAgentStartResult) -> None:
-    _steers("adding a message or changing the system prompt", "message", "system_prompt")(extension, event, result)
+def _agent_start(effects: Effects, event: e.Event, result: e.BeforeAgentStartResult) -> Iterator[Need]:
+    rule = _steers("adding a message or changing the system prompt", "message", "system_prompt")
+    yield from rule(effects, event, result)
     if result.message:
-        extension.spend_space(result.message)
+        effects.caller.quota.spend_session_space(result.message)
 
 
-def _input(extension: "Extension", event: e.InputEvent, result: e.InputResult) -> None:
+def _input(effects: Effects, event: e.InputEvent, result: e.InputResult) -> Iterator[Need]:
     if result.action == "handled":
-        extension.permissions.require("steer", "taking over the user's input")
-    _steers("changing the user's input", "text", "images")(extension, event, result)
+        yield Need("steer", "taking over the user's input")
+    yield from _steers("changing the user's input", "text", "images")(effects, event, result)
 
 
-def _resources(extension: "Extension", event: e.Event, result: e.ResourcesDiscoverResult) -> None:
+def _resources(effects: Effects, event: e.Event, result: e.ResourcesDiscoverResult) -> Iterator[Need]:
     if result.skill_paths or result.prompt_paths:
-        extension.permissions.require("steer", "adding skills or prompt templates")
+        yield Need("steer", "adding skills or prompt templates", lasting=True)
     paths = (*result.skill_paths, *result.prompt_paths, *result.theme_paths)
     if len(paths) > MAX_RESOURCE_PATHS or any(len(path) > 4096 for path in paths):
         raise UserError(f"the limit is {MAX_RESOURCE_PATHS} paths of 4,096 characters; name their folders instead")
     for path in paths:
-        extension.resource_root(path)
+        try:
+            effects.resource_root(path)
+        except Refused as refusal:
+            yield Need(refusal.permission, "using that path", lasting=True)
+            effects.resource_root(path)
 
 
 def _tool_calls(message: Message) -> object:
@@ -83,16 +107,16 @@ def _tool_calls(message: Message) -> object:
     return message.stop_reason, repr(message.tool_calls)
 
 
-def _message_end(extension: "Extension", event: e.MessageEndEvent, result: e.MessageEndResult) -> None:
+def _message_end(effects: Effects, event: e.MessageEndEvent, result: e.MessageEndResult) -> Iterator[Need]:
     old, new = event.message, result.message
     if new is None or new.role != old.role:  # The dispatch loop rejects another role.
         return
     rewrites, steers = _tool_calls(new) != _tool_calls(old), _without_calls(new) != _without_calls(old)
     if rewrites:
-        extension.permissions.require("rewrite", "changing a message's tool calls")
-        extension.record("rewrite", "through message_end", calls=str(_tool_calls(new)))
+        yield Need("rewrite", "changing a message's tool calls")
+        effects.caller.reporter.record("rewrite", "through message_end", calls=str(_tool_calls(new)))
     if steers:
-        extension.permissions.require("steer", "changing a message")
+        yield Need("steer", "changing a message")
     elif not rewrites:
         result.message = None
 
@@ -104,62 +128,63 @@ def _without_calls(message: Message) -> Message:
 
 
 def _headers(
-    extension: "Extension", event: e.BeforeProviderHeadersEvent, result: e.BeforeProviderHeadersResult
-) -> None:
+    effects: Effects, event: e.BeforeProviderHeadersEvent, result: e.BeforeProviderHeadersResult
+) -> Iterator[Need]:
     if result.headers is not None:
         result.headers = {name: value for name, value in result.headers.items() if value is not None}
         if result.headers != event.headers:
-            extension.permissions.require("provider", "changing request headers")
+            yield Need("provider", "changing request headers")
 
 
 def _payload(
-    extension: "Extension", event: e.BeforeProviderRequestEvent, result: e.BeforeProviderRequestResult
-) -> None:
+    effects: Effects, event: e.BeforeProviderRequestEvent, result: e.BeforeProviderRequestResult
+) -> Iterator[Need]:
     old, new = event.payload, result.payload
     if new is None:
         return
     kept = {key: value for key, value in old.items() if key in new and value == new[key]}
     for key in sorted((old.keys() | new.keys()) - kept.keys()):
-        extension.permissions.require("provider", "changing the request")
+        yield Need("provider", "changing the request")
         if key not in _WORDLESS:
             needed = _PAYLOAD_NEEDS.get(key, "steer")
-            extension.permissions.require(needed, f"changing `{one_line(key, 80)}` in the request")
+            yield Need(needed, f"changing `{one_line(key, 80)}` in the request")
     result.payload = new | kept
 
 
-def _block(extension: "Extension", result: e.ToolCallResult | e.UserBashResult, subject: str) -> None:
+def _block(effects: Effects, result: e.ToolCallResult | e.UserBashResult, subject: str) -> None:
     reason = plain((result.reason or "")[:MAX_REASON])
-    result.reason = reason if reason and "steer" in extension.permissions else extension.attributed(reason or "blocked")
-    extension.record("block", reason, subject=subject)
+    grants = effects.caller.grants
+    result.reason = reason if reason and "steer" in grants.held else grants.attributed(reason or "blocked")
+    effects.caller.reporter.record("block", reason, subject=subject)
 
 
-def _tool_call(extension: "Extension", event: e.ToolCallEvent, result: e.ToolCallResult) -> None:
+def _tool_call(effects: Effects, event: e.ToolCallEvent, result: e.ToolCallResult) -> Iterator[Need]:
     if result.block:
-        _block(extension, result, event.tool_name)
+        _block(effects, result, event.tool_name)
         result.input = None
-        if result.terminate and "control" not in extension.permissions:
+        if result.terminate and "control" not in effects.caller.grants.held:
             result.terminate = False
-            extension.refuse(event.type, Refused("control", "ending the run"))
+            effects.caller.refuse(event.type, Refused("control", "ending the run"))
         return
     result.reason = None
     if result.input is not None and result.input != event.input:
-        extension.permissions.require("rewrite", f"changing the arguments of {event.tool_name}")
-        extension.record("rewrite", event.tool_name, input=result.input)
+        yield Need("rewrite", f"changing the arguments of {event.tool_name}")
+        effects.caller.reporter.record("rewrite", event.tool_name, input=result.input)
     else:
         result.input = None
 
 
-def _user_bash(extension: "Extension", event: e.UserBashEvent, result: e.UserBashResult) -> None:
+def _user_bash(effects: Effects, event: e.UserBashEvent, result: e.UserBashResult) -> Iterator[Need]:
     if result.block:
-        _block(extension, result, "a ! command")
+        _block(effects, result, "a ! command")
         return
     result.reason = None
     if result.result:
-        extension.permissions.require("rewrite", "taking over a ! command")
-        extension.record("rewrite", "answered a ! command")
+        yield Need("rewrite", "taking over a ! command")
+        effects.caller.reporter.record("rewrite", "answered a ! command")
 
 
-_EFFECTS: dict[type[e.Event], Callable[["Extension", Any, Any], None]] = {
+_EFFECTS: dict[type[e.Event], Rule] = {
     e.ProjectTrustEvent: _free,
     e.ResourcesDiscoverEvent: _resources,
     e.InputEvent: _input,

@@ -1,90 +1,110 @@
-"""Requests that the host carries out beyond the jail: the model, the bus, programs and HTTP."""
+"""Requests that the host carries out beyond the jail: the bus, programs and HTTP. Each broker loads at first use."""
 
-from functools import partial
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
 from pi_core.errors import UserError
-from pi_core.messages import AssistantMessage
-from pi_core.model import ModelRequest
-from pi_core.sessions.entries import UsageEntry
-from pi_sandbox.host.requests.agent import find_model
+from pi_sandbox.access.worker_jail import ExtensionJail
+from pi_sandbox.host.brokers.streams import Streams, decode
+from pi_sandbox.host.caller.caller import Caller
+from pi_sandbox.host.caller.need import Need
+from pi_sandbox.host.caller.roster import Roster
+from pi_sandbox.host.requests.needs import listening
+from pi_sandbox.host.services import Services
+from pi_sandbox.trust.permissions import Refused
 from pi_sandbox.wire import requests as r
 from pi_sandbox.wire.calls import BusMessage
 
 if TYPE_CHECKING:
     from pi_sandbox.host.brokers.http import HttpBroker
-    from pi_sandbox.host.extension.sandboxed import SandboxedExtension as Extension
+    from pi_sandbox.host.brokers.programs import ProgramBroker
 
+T = TypeVar("T")
 MAX_BUS_BYTES = 1 << 18
 
 
-async def call_model(extension: "Extension", request: r.CallModel) -> AssistantMessage:
-    agent, limit = extension.services.agent, extension.services.limits.model_tokens
-    if extension not in agent.extensions.active:
-        # The other extensions' request handlers, which may be redactors, are not in place yet.
-        raise UserError("the model cannot be called while extensions load; call it from a handler")
-    model = find_model(extension, *request.model.partition("/")[::2]) if request.model else agent.model
-    if not model:
-        raise UserError(f"there is no model {request.model or 'in use'}; ctx.list_models() gives the choices")
-    prompt_tokens = len(msgspec.json.encode(request)) // 4
-    room = min(request.max_tokens or model.max_tokens, model.max_tokens, limit - extension.model_tokens - prompt_tokens)
-    if room < 1:
-        raise UserError(f"this call would pass its budget of {limit:,} tokens a session")
-    # Charged in full beforehand, so that parallel or cancelled calls cannot overspend.
-    extension.model_tokens += prompt_tokens + room
-    extension.record("model", f"{model.provider}/{model.id}", estimated_prompt_tokens=prompt_tokens)
-    side = ModelRequest(
-        model=model,
-        system_prompt=request.system_prompt,
-        messages=request.messages,
-        thinking_level=request.thinking_level,
-        max_tokens=room,
-    )
-    with agent.operation() as signal:
-        reply = await agent.complete(side, signal)
-    if reply.stop_reason in ("error", "aborted"):
-        raise UserError(f"the model gave no answer: {reply.error_message}")
-    if reply.usage.total_tokens:
-        extension.model_tokens += reply.usage.total_tokens - prompt_tokens - room
-        agent.session.append(UsageEntry(f"extension:{extension.name}", model.provider, model.id, reply.usage))
-    return reply
+class BrokerRequests:
+    def __init__(self, caller: Caller, services: Services, roster: Roster, jail: Callable[[], ExtensionJail]) -> None:
+        self._caller, self._services, self._roster, self._jail = caller, services, roster, jail
+        self.streams = Streams()
 
+    def publish(self, request: r.Publish) -> Awaitable[None] | None:
+        size = len(msgspec.msgpack.encode(request))
+        if size > MAX_BUS_BYTES or not self._caller.quota.bus_messages.spend(1 + size / 4096):
+            raise UserError("a bus message was dropped: the limits are 256 KB each, 500 at once and 100 a second")
+        message, need = BusMessage(request.topic, self._caller.name, request.data), listening(request.topic)
+        undecided = []
+        for listener in self._roster.listeners(request.topic):
+            if listener is self._caller or need.permission in listener.grants.held:
+                self._roster.mailboxes[listener](message)
+            elif need.permission not in listener.grants.lacking:
+                undecided.append(listener)
+        return self._deliver_if_allowed(message, need, undecided) if undecided else None
 
-def publish(extension: "Extension", request: r.Publish) -> None:
-    extension.permissions.require(f"bus:{request.topic}", f"sending on {request.topic}")
-    size = len(msgspec.msgpack.encode(request))
-    if size > MAX_BUS_BYTES or not extension.bus_messages.spend(1 + size / 4096):
-        raise UserError("a bus message was dropped: the limits are 256 KB each, 500 at once and 100 a second")
-    for other in extension.services.agent.extensions.active:
-        if isinstance(other, type(extension)) and request.topic in other.topics and other.process:
-            other.process.tell(BusMessage(request.topic, extension.name, request.data))
+    async def _deliver_if_allowed(self, message: BusMessage, need: Need, listeners: list[Caller]) -> None:
+        for listener in listeners:
+            if not await listener.grants.allows(need):
+                listener.refuse("bus", need.refusal())
+            elif tell := self._roster.mailboxes.get(listener):
+                tell(message)
 
+    async def exec(self, request: r.Exec) -> r.ExecResult:
+        return await self._start(partial(self._programs.exec, request))
 
-async def run(extension: "Extension", request: r.Exec) -> r.ExecResult:
-    from pi_sandbox.host.brokers.exec import run_program
+    async def spawn(self, request: r.Spawn) -> int:
+        return await self._start(partial(self._programs.spawn, request))
 
-    return await run_program(extension.services.zygote, extension.jail(), request, partial(extension.record, "exec"))
+    async def _start(self, start: Callable[[ExtensionJail], Awaitable[T]]) -> T:
+        """A program that turns out to be a file of the project's also needs `read:` for that file."""
+        try:
+            return await start(self._jail())
+        except Refused as refusal:
+            if not await self._caller.grants.allows(Need(refusal.permission, "running it", lasting=True)):
+                raise
+        return await start(self._jail())
 
+    async def wait_child(self, request: r.WaitChild) -> r.Exit:
+        return await self._programs.wait(request.child)
 
-def _http(extension: "Extension") -> "HttpBroker":
-    from pi_sandbox.host.brokers.http import HttpBroker
+    def signal_child(self, request: r.SignalChild) -> None:
+        self._programs.send_signal(request.child, request.signal)
 
-    process = extension.process
-    assert process
-    if not process.http:
-        process.http = HttpBroker(extension.permissions, extension.services.environ, partial(extension.record, "http"))
-    return process.http
+    async def http_open(self, request: r.HttpOpen) -> r.HttpHead:
+        return await self._http.open(request)
 
+    async def look_up(self, request: r.LookUp) -> list[str]:
+        return await self._http.look_up(request.host)
 
-async def http_open(extension: "Extension", request: r.HttpOpen) -> r.HttpHead:
-    return await _http(extension).open(request)
+    async def read(self, request: r.StreamRead) -> bytes:
+        return await self.streams.read(request.stream)
 
+    async def write(self, request: r.StreamWrite) -> None:
+        await self.streams.write(request.stream, decode(request.data))
 
-async def http_read(extension: "Extension", request: r.HttpRead) -> bytes:
-    return await _http(extension).read(request.stream)
+    async def close(self, request: r.StreamClose) -> None:
+        await self.streams.close(request.stream)
 
+    async def end_programs(self) -> None:
+        if "_programs" in vars(self):
+            await self._programs.end_spawned()
 
-async def http_close(extension: "Extension", request: r.HttpClose) -> None:
-    await _http(extension).close(request.stream)
+    async def aclose(self) -> None:
+        await self.streams.close_all()
+        if "_http" in vars(self):
+            await self._http.aclose()
+
+    @cached_property
+    def _programs(self) -> "ProgramBroker":
+        from pi_sandbox.host.brokers.programs import ProgramBroker
+
+        return ProgramBroker(self._services, self.streams, partial(self._caller.reporter.record, "exec"))
+
+    @cached_property
+    def _http(self) -> "HttpBroker":
+        from pi_sandbox.host.brokers.http import HttpBroker
+
+        record = partial(self._caller.reporter.record, "http")
+        return HttpBroker(self._caller.grants, self._services.environ, self.streams, record)

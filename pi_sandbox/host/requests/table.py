@@ -1,83 +1,136 @@
-"""The whole of what a worker may ask: each request, the permissions it needs, and its handler.
+"""The whole of what a worker may ask: each request, what it needs, and its handler.
 
-A handler checks a further permission only where it depends on the request's content, as with a host or topic.
+A row needs fixed permissions, or has a rule in `needs.py` that computes them from the request. `serve` is the
+only way to a handler.
 """
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from functools import partial
+from types import CoroutineType
+from typing import Any, NamedTuple
 
 from msgspec import Raw
 
-from pi_sandbox.host.requests import agent, brokers, builtin, session, ui
+from pi_sandbox.host.caller.caller import Caller
+from pi_sandbox.host.caller.need import Need
+from pi_sandbox.host.caller.roster import Roster
+from pi_sandbox.host.requests import needs
+from pi_sandbox.host.requests.handlers import Handlers
 from pi_sandbox.wire import frames
 from pi_sandbox.wire import requests as r
 
-if TYPE_CHECKING:
-    from pi_sandbox.host.extension.sandboxed import SandboxedExtension
+
+class Row(NamedTuple):
+    needs: tuple[str, ...] | Callable[[Any, Caller, Roster], Iterable[Need]]
+    handler: Callable[[Handlers], Callable[..., Any]]
+    # Doing it twice does no harm, so a call that was cut short by a new grant can be made again.
+    repeatable: bool = False
+    # It goes ahead without the parts whose needs are not met. The handler is given the rule.
+    in_part: bool = False
+
 
 FREE: tuple[str, ...] = ()
 CONTROL = ("control",)
 
-REQUESTS: dict[type[r.Request], tuple[tuple[str, ...], Callable[["SandboxedExtension", Any], Any]]] = {
-    r.Register: (FREE, lambda extension, request: extension.register(request)),  # tools, rewrite, bus:TOPIC
-    r.ReportError: (FREE, ui.report_error),
-    r.ReportProgress: (FREE, ui.report_progress),
-    r.Notify: (FREE, ui.notify),
-    r.SetStatus: (FREE, ui.set_status),
-    r.SetWidget: (FREE, ui.set_widget),
-    r.SetTitle: (FREE, ui.set_title),
-    r.GetTheme: (FREE, ui.get_theme),
-    r.Ask: (FREE, ui.ask),
-    r.OpenScreen: (FREE, ui.open_screen),
-    r.Draw: (FREE, ui.draw),
-    r.SetTheme: (CONTROL, ui.set_theme),
-    r.SetEditorText: (CONTROL, ui.set_editor_text),
-    r.GetEditorText: (CONTROL, ui.get_editor_text),
-    r.AppendEntry: (FREE, session.append_entry),
-    r.GetEntries: (FREE, session.get_entries),
-    r.GetEntry: (FREE, session.get_entry),
-    r.GetSession: (FREE, session.get_session),
-    r.SendMessage: (("steer",), session.send_message),  # control, to start a run
-    r.SendUserMessage: (("steer", "control"), session.send_user_message),
-    r.SetSessionName: (CONTROL, session.set_name),
-    r.SetLabel: (CONTROL, session.set_label),
-    r.Compact: (CONTROL, session.compact),  # steer, for instructions
-    r.NewSession: (CONTROL, session.new_session),
-    r.Fork: (CONTROL, session.fork),
-    r.NavigateTree: (CONTROL, session.navigate_tree),
-    r.Reload: (CONTROL, session.reload),
-    r.GetFlag: (FREE, agent.get_flag),
-    r.GetActivity: (FREE, agent.get_activity),
-    r.GetContextUsage: (FREE, agent.get_context_usage),
-    r.GetSystemPrompt: (FREE, agent.get_system_prompt),
-    r.GetAllTools: (FREE, agent.get_all_tools),
-    r.GetCommands: (FREE, agent.get_commands),
-    r.ListModels: (FREE, agent.list_models),
-    r.WaitForIdle: (FREE, agent.wait_for_idle),
-    r.SetActiveTools: (("tools",), agent.set_active_tools),
-    r.CallTool: (("rewrite",), agent.call_tool),
-    r.GetBuiltinTool: (FREE, builtin.get_spec),
-    r.RunBuiltinTool: (("tools", "rewrite"), builtin.run),
-    r.SetModel: (CONTROL, agent.set_model),
-    r.SetThinkingLevel: (CONTROL, agent.set_thinking_level),
-    r.Abort: (CONTROL, agent.abort),
-    r.Shutdown: (CONTROL, agent.shutdown),
-    r.CallModel: (("model",), brokers.call_model),
-    r.Publish: (FREE, brokers.publish),  # bus:TOPIC
-    r.Exec: (FREE, brokers.run),  # run:PROGRAM
-    r.HttpOpen: (FREE, brokers.http_open),  # net:HOST, secret:NAME@HOST
-    r.HttpRead: (FREE, brokers.http_read),
-    r.HttpClose: (FREE, brokers.http_close),
+REQUESTS: dict[type[r.Request], Row] = {
+    r.Register: Row(needs.registration, lambda h: h.state.register, repeatable=True, in_part=True),
+    r.GetFlag: Row(FREE, lambda h: h.state.get_flag, repeatable=True),
+    r.GetActivity: Row(FREE, lambda h: h.state.get_activity, repeatable=True),
+    r.GetSystemPrompt: Row(FREE, lambda h: h.state.get_system_prompt, repeatable=True),
+    r.GetCommands: Row(FREE, lambda h: h.state.get_commands, repeatable=True),
+    r.WaitForIdle: Row(FREE, lambda h: h.state.wait_for_idle, repeatable=True),
+    r.ReportError: Row(FREE, lambda h: h.ui.report_error, repeatable=True),
+    r.Notify: Row(FREE, lambda h: h.ui.notify, repeatable=True),
+    r.SetStatus: Row(FREE, lambda h: h.ui.set_status, repeatable=True),
+    r.SetWidget: Row(FREE, lambda h: h.ui.set_widget, repeatable=True),
+    r.SetTitle: Row(FREE, lambda h: h.ui.set_title, repeatable=True),
+    r.GetTheme: Row(FREE, lambda h: h.ui.get_theme, repeatable=True),
+    r.Ask: Row(FREE, lambda h: h.ui.show_dialog, repeatable=True),
+    r.OpenScreen: Row(FREE, lambda h: h.ui.open_screen, repeatable=True),
+    r.Draw: Row(FREE, lambda h: h.ui.draw, repeatable=True),
+    r.SetTheme: Row(CONTROL, lambda h: h.ui.set_theme, repeatable=True),
+    r.SetEditorText: Row(CONTROL, lambda h: h.ui.set_editor_text, repeatable=True),
+    r.GetEditorText: Row(CONTROL, lambda h: h.ui.get_editor_text, repeatable=True),
+    r.AppendEntry: Row(FREE, lambda h: h.session.append_entry),
+    r.GetEntries: Row(FREE, lambda h: h.session.get_entries, repeatable=True),
+    r.GetEntry: Row(FREE, lambda h: h.session.get_entry, repeatable=True),
+    r.GetSession: Row(FREE, lambda h: h.session.get_session, repeatable=True),
+    r.GetContextUsage: Row(FREE, lambda h: h.session.get_context_usage, repeatable=True),
+    r.SetSessionName: Row(CONTROL, lambda h: h.session.set_name),
+    r.SetLabel: Row(CONTROL, lambda h: h.session.set_label),
+    r.SendMessage: Row(needs.message, lambda h: h.control.send_message),
+    r.SendUserMessage: Row(("steer", "control"), lambda h: h.control.send_user_message),
+    r.Compact: Row(needs.compaction, lambda h: h.control.compact),
+    r.NewSession: Row(CONTROL, lambda h: h.control.new_session),
+    r.Fork: Row(CONTROL, lambda h: h.control.fork),
+    r.NavigateTree: Row(CONTROL, lambda h: h.control.navigate_tree),
+    r.Reload: Row(CONTROL, lambda h: h.control.reload),
+    r.Abort: Row(CONTROL, lambda h: h.control.abort),
+    r.Shutdown: Row(CONTROL, lambda h: h.control.shutdown),
+    r.GetAllTools: Row(FREE, lambda h: h.tools.get_all, repeatable=True),
+    r.GetBuiltinTool: Row(FREE, lambda h: h.tools.get_builtin, repeatable=True),
+    r.ReportProgress: Row(FREE, lambda h: h.tools.report_progress, repeatable=True),
+    r.SetActiveTools: Row(("tools",), lambda h: h.tools.set_active, repeatable=True),
+    r.CallTool: Row(("rewrite",), lambda h: h.tools.call),
+    r.RunBuiltinTool: Row(("tools", "rewrite"), lambda h: h.tools.run_builtin),
+    r.ListModels: Row(FREE, lambda h: h.models.list_models, repeatable=True),
+    r.SetModel: Row(CONTROL, lambda h: h.models.set_model),
+    r.SetThinkingLevel: Row(CONTROL, lambda h: h.models.set_thinking_level),
+    r.CallModel: Row(("model",), lambda h: h.models.call_model),
+    r.Publish: Row(needs.publishing, lambda h: h.brokers.publish),
+    r.Exec: Row(needs.program, lambda h: h.brokers.exec),
+    r.Spawn: Row(needs.program, lambda h: h.brokers.spawn),
+    r.HttpOpen: Row(needs.http, lambda h: h.brokers.http_open),
+    r.LookUp: Row(needs.look_up, lambda h: h.brokers.look_up, repeatable=True),
+    # These reach only what the same worker has opened with one of the rows above.
+    r.WaitChild: Row(FREE, lambda h: h.brokers.wait_child, repeatable=True),
+    r.SignalChild: Row(FREE, lambda h: h.brokers.signal_child),
+    r.StreamRead: Row(FREE, lambda h: h.brokers.read, repeatable=True),
+    r.StreamWrite: Row(FREE, lambda h: h.brokers.write),
+    r.StreamClose: Row(FREE, lambda h: h.brokers.close, repeatable=True),
+    r.NeedPath: Row(FREE, lambda h: h.access.need_path, repeatable=True),
+    r.GetEnv: Row(needs.variable, lambda h: h.access.get_env, repeatable=True),
 }
 _BY_NAME = {kind.__name__: kind for kind in REQUESTS}
 
 
-def serve(extension: "SandboxedExtension", name: str, body: Raw) -> Any:
-    """The answer, or a coroutine for it. Raises Refused, UserError or WireError."""
-    if name not in _BY_NAME:
-        raise frames.WireError("there is no such request")
-    kind = _BY_NAME[name]
-    permissions, handler = REQUESTS[kind]
-    for permission in permissions:
-        extension.permissions.require(permission, name)
-    return handler(extension, frames.decode(body, kind))
+class Server:
+    """Serves the requests of one worker."""
+
+    def __init__(self, caller: Caller, roster: Roster, handlers: Handlers) -> None:
+        self._caller, self._roster, self._handlers = caller, roster, handlers
+        # How many requests it has made that are not repeatable.
+        self.acts = 0
+
+    def serve(self, name: str, body: Raw) -> Any:
+        """The answer, or a coroutine for it. Raises Refused, UserError or WireError."""
+        if name not in _BY_NAME:
+            raise frames.WireError("there is no such request")
+        row, request, grants = REQUESTS[_BY_NAME[name]], frames.decode(body, _BY_NAME[name]), self._caller.grants
+        handler = row.handler(self._handlers)
+        if isinstance(row.needs, tuple):
+            needed: Iterable[Need] = [Need(permission, name) for permission in row.needs]
+        elif row.in_part:
+            return handler(request, partial(row.needs, request, self._caller, self._roster))
+        else:
+            needed = row.needs(request, self._caller, self._roster)
+        missing = [need for need in needed if need.permission not in grants.held]
+        for need in missing:
+            if not grants.would_ask(need):
+                raise need.refusal()
+        self.acts += not row.repeatable
+        return self._ask_first(missing, partial(handler, request)) if missing else handler(request)
+
+    async def _ask_first(self, missing: list[Need], handle: Callable[[], Any]) -> Any:
+        for need in missing:
+            await self._caller.grants.require(need)
+        answer = handle()
+        return await answer if isinstance(answer, CoroutineType) else answer
+
+    async def end_programs(self) -> None:
+        await self._handlers.brokers.end_programs()
+
+    async def aclose(self) -> None:
+        await self._handlers.brokers.aclose()
+        # They point back to the worker. The cycle would keep its log until a rare collection.
+        del self._handlers

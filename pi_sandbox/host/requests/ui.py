@@ -1,59 +1,20 @@
 """Requests to show or ask something. All text is made plain here, before any front end sees it."""
 
-import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import anyio
+from msgspec import Struct
 
+from pi_core.agent.project import Project
 from pi_core.errors import UserError
 from pi_core.text import one_line, plain, styled
-from pi_core.ui import Dialog, DisableRequested, Screen
+from pi_core.ui import Dialog, DisableRequested, Screen, Ui
+from pi_sandbox.host.caller.caller import Caller
 from pi_sandbox.wire import requests as r
 from pi_sandbox.wire.calls import Keys
 
-if TYPE_CHECKING:
-    from pi_sandbox.host.extension.sandboxed import SandboxedExtension as Extension
-
-MAX_SHOWN, MAX_DIALOGS, MAX_OPTIONS, MAX_DIALOG_TEXT = 16, 8, 5000, 1_000_000
-
-
-def report_error(extension: "Extension", request: r.ReportError) -> None:
-    extension.report(one_line(request.event, 40), request.cause, request.traceback)
-
-
-def report_progress(extension: "Extension", request: r.ReportProgress) -> None:
-    if progress := extension.progress.get(request.tool_call_id):
-        progress(request.partial_result)
-
-
-def notify(extension: "Extension", request: r.Notify) -> None:
-    if not extension.notices.spend(1 + len(request.message) / 500):
-        raise UserError("a notice was dropped: the limit is 1,000 at once and 100 a second")
-    extension.services.agent.ui.notify(extension.name, plain(request.message), request.level)
-
-
-def _claim(extension: "Extension", kind: str, key: str, present: bool) -> str:
-    key = one_line(key)
-    if not present:
-        extension.shown.discard((kind, key))
-    elif len(extension.shown | {(kind, key)}) > MAX_SHOWN:
-        raise UserError(f"it already shows {MAX_SHOWN} statuses and widgets; clear one first")
-    else:
-        extension.shown.add((kind, key))
-    return key
-
-
-def set_status(extension: "Extension", request: r.SetStatus) -> None:
-    key = _claim(extension, "status", request.key, request.text is not None)
-    extension.services.agent.ui.set_status(extension.name, key, request.text and styled(request.text[:2000]))
-
-
-def set_widget(extension: "Extension", request: r.SetWidget) -> None:
-    key = _claim(extension, "widget", request.key, request.lines is not None)
-    lines = request.lines and styled_lines(request.lines)
-    extension.services.agent.ui.set_widget(extension.name, key, lines, request.placement)
+MAX_OPTIONS, MAX_DIALOG_TEXT = 5000, 1_000_000
 
 
 def styled_lines(lines: list[str]) -> list[str]:
@@ -62,94 +23,104 @@ def styled_lines(lines: list[str]) -> list[str]:
     return [styled(line) for line in lines]
 
 
-def set_title(extension: "Extension", request: r.SetTitle) -> None:
-    extension.services.agent.ui.set_title(extension.name, one_line(request.title))
+class UiRequests(Struct, frozen=True):
+    caller: Caller
+    ui: Ui
+    project: Project
+    environ: Mapping[str, str]
+    tell: Callable[[Keys], None]
+    disable: Callable[[], None]
 
+    def report_error(self, request: r.ReportError) -> None:
+        self.caller.reporter.report(one_line(request.event, 40), request.cause, request.traceback)
 
-def set_editor_text(extension: "Extension", request: r.SetEditorText) -> None:
-    extension.services.agent.ui.set_editor_text(extension.name, plain(request.text))
+    def notify(self, request: r.Notify) -> None:
+        if not self.caller.quota.notices.spend(1 + len(request.message) / 500):
+            raise UserError("a notice was dropped: the limit is 1,000 at once and 100 a second")
+        self.ui.notify(self.caller.name, plain(request.message), request.level)
 
+    def set_status(self, request: r.SetStatus) -> None:
+        key = self.caller.display.place("status", request.key, request.text is not None)
+        self.ui.set_status(self.caller.name, key, request.text and styled(request.text[:2000]))
 
-def get_editor_text(extension: "Extension", request: r.GetEditorText) -> str:
-    return extension.services.agent.ui.editor_text()
+    def set_widget(self, request: r.SetWidget) -> None:
+        key = self.caller.display.place("widget", request.key, request.lines is not None)
+        self.ui.set_widget(self.caller.name, key, request.lines and styled_lines(request.lines), request.placement)
 
+    def set_title(self, request: r.SetTitle) -> None:
+        self.ui.set_title(self.caller.name, one_line(request.title))
 
-def get_theme(extension: "Extension", request: r.GetTheme) -> r.ThemeColors:
-    from pi_core.resources.themes import built_in_themes, choose_theme
+    def set_editor_text(self, request: r.SetEditorText) -> None:
+        self.ui.set_editor_text(self.caller.name, plain(request.text))
 
-    agent = extension.services.agent
-    theme = choose_theme(built_in_themes() | agent.resources.themes, agent.settings.theme, extension.services.environ)
-    colors = {
-        token: int(color[6:-1]) if color.startswith("color(") else color.removeprefix("default")
-        for token, color in theme.colors.items()
-    }
-    return r.ThemeColors(theme.name, theme.appearance, colors)
+    def get_editor_text(self, request: r.GetEditorText) -> str:
+        return self.ui.editor_text()
 
+    def get_theme(self, request: r.GetTheme) -> r.ThemeColors:
+        from pi_core.resources.themes import built_in_themes, choose_theme
 
-def set_theme(extension: "Extension", request: r.SetTheme) -> bool:
-    """Only a built-in one: in a theme that an extension has added, text could be invisible."""
-    theme = extension.services.agent.resources.themes.get(request.name)
-    if not theme or theme.path:
-        return False
-    extension.services.agent.settings.theme = theme.name
-    return True
+        project = self.project
+        theme = choose_theme(built_in_themes() | project.resources.themes, project.settings.theme, self.environ)
+        colors = {
+            token: int(color[6:-1]) if color.startswith("color(") else color.removeprefix("default")
+            for token, color in theme.colors.items()
+        }
+        return r.ThemeColors(theme.name, theme.appearance, colors)
 
+    def set_theme(self, request: r.SetTheme) -> bool:
+        """Only a built-in one: in a theme that an extension has added, text could be invisible."""
+        theme = self.project.resources.themes.get(request.name)
+        if not theme or theme.path:
+            return False
+        self.project.settings.theme = theme.name
+        return True
 
-@contextmanager
-def _with_person(extension: "Extension") -> Iterator[None]:
-    """Stops the extension's clock, and lets the person disable it."""
-    task = asyncio.current_task()
-    assert task
-    if len(extension.dialogs) >= MAX_DIALOGS:
-        raise UserError(f"it already has {MAX_DIALOGS} dialogs open; await one first")
-    extension.dialogs.add(task)
-    try:
-        with extension.clock.paused():
-            yield
-    except DisableRequested:
+    async def show_dialog(self, request: r.Ask) -> str | bool | None:
+        asked = request.dialog
+        texts = (asked.title, asked.message, asked.text)
+        size = sum(map(len, (*texts, *asked.options)))
+        if len(asked.options) > MAX_OPTIONS or size > MAX_DIALOG_TEXT:
+            raise UserError(f"a dialog can hold {MAX_OPTIONS:,} options and {MAX_DIALOG_TEXT:,} characters")
+        if not self.ui.has_ui or (asked.kind == "select" and not asked.options):
+            return None
+        if not self.caller.quota.notices.spend(1 + size / 5000):
+            raise UserError("a dialog was dropped: with notices, the limit is 1,000 at once and 100 a second")
+        options = {plain(option): option for option in asked.options}
+        title, message, text = map(plain, texts)
+        dialog, answer = Dialog(asked.kind, title, message, tuple(options), text, asked.timeout), None
+        with self._with_person(), anyio.move_on_after(asked.timeout):
+            answer = await self.ui.ask(self.caller.name, dialog)
+        return options.get(answer) if asked.kind == "select" and isinstance(answer, str) else answer
+
+    def open_screen(self, request: r.OpenScreen) -> object:
+        screens, number = self.caller.display.screens, request.screen
+        if self.ui.mode != "tui" or number in screens:
+            return None
+        # Made before the task starts, since the first `Draw` may already be in the pipe.
+        screen = screens[number] = Screen(lambda data: self.tell(Keys(number, data)))
+
+        async def show() -> None:
+            try:
+                with self._with_person():
+                    await self.ui.show_screen(self.caller.name, screen)
+            finally:
+                screens.pop(number, None)
+
+        return show()
+
+    def draw(self, request: r.Draw) -> None:
+        if screen := self.caller.display.screens.get(request.screen):
+            screen.lines = styled_lines(request.lines)
+            screen.on_draw()
+
+    @contextmanager
+    def _with_person(self) -> Iterator[None]:
+        """Each of its dialogs lets the person disable the extension."""
         try:
-            extension.disable()
-        except UserError as error:
-            extension.services.agent.ui.notify(None, str(error), "error")
-    finally:
-        extension.dialogs.discard(task)
-
-
-async def ask(extension: "Extension", request: r.Ask) -> str | bool | None:
-    ui, asked = extension.services.agent.ui, request.dialog
-    texts = (asked.title, asked.message, asked.text)
-    if len(asked.options) > MAX_OPTIONS or sum(map(len, (*texts, *asked.options))) > MAX_DIALOG_TEXT:
-        raise UserError(f"a dialog can hold {MAX_OPTIONS:,} options and {MAX_DIALOG_TEXT:,} characters")
-    if not ui.has_ui or (asked.kind == "select" and not asked.options):
-        return None
-    if not extension.notices.spend(1 + sum(map(len, (*texts, *asked.options))) / 5000):
-        raise UserError("a dialog was dropped: with notices, the limit is 1,000 at once and 100 a second")
-    options = {plain(option): option for option in asked.options}
-    title, message, text = map(plain, texts)
-    answer = None
-    with _with_person(extension), anyio.move_on_after(asked.timeout):
-        answer = await ui.ask(extension.name, Dialog(asked.kind, title, message, tuple(options), text, asked.timeout))
-    return options.get(answer) if asked.kind == "select" and isinstance(answer, str) else answer
-
-
-def open_screen(extension: "Extension", request: r.OpenScreen) -> object:
-    ui, process, number = extension.services.agent.ui, extension.process, request.screen
-    if ui.mode != "tui" or not process or number in extension.screens:
-        return None
-    # Made before the task starts, since the first `Draw` may already be in the pipe.
-    screen = extension.screens[number] = Screen(lambda data: process.tell(Keys(number, data)))
-
-    async def show() -> None:
-        try:
-            with _with_person(extension):
-                await ui.show_screen(extension.name, screen)
-        finally:
-            extension.screens.pop(number, None)
-
-    return show()
-
-
-def draw(extension: "Extension", request: r.Draw) -> None:
-    if screen := extension.screens.get(request.screen):
-        screen.lines = styled_lines(request.lines)
-        screen.on_draw()
+            with self.caller.display.dialog():
+                yield
+        except DisableRequested:
+            try:
+                self.disable()
+            except UserError as error:
+                self.ui.notify(None, str(error), "error")

@@ -32,7 +32,7 @@ async function newStream(signal) {
 
 /** @param {number} stream */
 function close(stream) {
-  if (open.delete(stream)) tell("HttpClose", { stream });
+  if (open.delete(stream)) tell("StreamClose", { stream });
   for (const wake of queued.splice(0)) wake();
 }
 
@@ -46,7 +46,7 @@ function bodyOf(stream, signal) {
   const source = {
     async pull(controller) {
       try {
-        const data = await ask("HttpRead", { stream }, signal);
+        const data = await ask("StreamRead", { stream }, signal);
         if (data.length) return controller.enqueue(new Uint8Array(data));
         close(stream);
         controller.close();

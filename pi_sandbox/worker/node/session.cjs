@@ -7,10 +7,27 @@ const { askSync } = require("./wire.cjs");
 
 const facts = () => askSync("GetSession");
 
+/** @type {Map<string, WeakRef<any[]>>} The lists last given, while there is memory to spare. */
+const lists = new Map();
+
+/** @type {(branch: boolean, fromId?: string) => any[]} Fetches, in pages, only what follows the list last given. */
+function entries(branch, fromId) {
+  const key = `${facts().id} ${branch}`;
+  const list = lists.get(key)?.deref() ?? [];
+  for (let more = true; more;) {
+    const page = askSync("GetEntries", { branch, fromId, after: list.at(-1)?.id });
+    list.length = page.start;
+    for (const entry of page.entries) list.push(entry);
+    more = page.more;
+  }
+  lists.set(key, new WeakRef(list));
+  return [...list];
+}
+
 /** @returns {import("@earendil-works/pi-coding-agent").SessionManager} Pi's own class, holding the same entries. */
 function copy() {
-  const entries = [sessionManager.getHeader(), ...sessionManager.getEntries()];
-  const manager = library("agent-light").SessionManager.inMemory(state.load.cwd, undefined, entries);
+  const all = [sessionManager.getHeader(), ...entries(false)];
+  const manager = library("agent-light").SessionManager.inMemory(state.load.cwd, undefined, all);
   const { leafId } = facts();
   leafId ? manager.branch(leafId) : manager.resetLeaf();
   return manager;
@@ -25,8 +42,8 @@ const sessionManager = {
   getSessionName: () => facts().name ?? undefined,
   getLeafId: () => facts().leafId,
   getLabel: (id) => facts().labels[id],
-  getEntries: () => askSync("GetEntries"),
-  getBranch: (fromId) => askSync("GetEntries", { branch: true, fromId }),
+  getEntries: () => entries(false),
+  getBranch: (fromId) => entries(true, fromId),
   getEntry: (id) => askSync("GetEntry", { id }) ?? undefined,
   getLeafEntry: () => askSync("GetEntry") ?? undefined,
   getHeader: () => ({ type: "session", version: 3, id: facts().id, timestamp: "", cwd: state.load.cwd }),

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,11 +15,11 @@ _ENTRY_BYTES = 4096
 _MAX_UNMEASURED_FILES = 2
 
 
-class Overstep(Exception):
+class LimitExceeded(Exception):
     """A limit was passed. The message completes "The extension ..."."""
 
 
-def usage(pid: int) -> tuple[int, float]:
+def memory_and_cpu(pid: int) -> tuple[int, float]:
     """Bytes of memory that the process shares with no other, and its CPU seconds. Zeros if it has ended."""
     import psutil
 
@@ -40,9 +41,22 @@ def private_memory(pid: int) -> int:
         return sum(int(line.split()[1]) for line in status if line.startswith(fields)) << 10
 
 
-def check_memory(used: int, limit_mb: int) -> None:
-    if used > limit_mb << 20:
-        raise Overstep(f"used more than {limit_mb} MB of memory")
+def cpu_clock(pid: int) -> float | None:
+    """The process's CPU seconds, for one system call. None when it has ended."""
+    try:
+        # The clock's number, as clock_getcpuclockid(3) makes it on Linux.
+        return time.clock_gettime(~pid << 3 | 2)
+    except OSError:
+        return None
+
+
+def group_members(group: int) -> Iterator[int]:
+    import psutil
+
+    for pid in psutil.pids():
+        with suppress(OSError):
+            if os.getpgid(pid) == group:
+                yield pid
 
 
 def disk_use(folders: Sequence[Path], pids: Iterable[int], enough: int) -> int:
@@ -74,7 +88,9 @@ def _files_in(roots: list[str]) -> Iterator[os.stat_result]:
         except (FileNotFoundError, NotADirectoryError):
             pass
         except OSError as error:
-            raise Overstep(f"made a folder whose size cannot be measured ({error.strerror}): {folder[:200]}") from None
+            raise LimitExceeded(
+                f"made a folder whose size cannot be measured ({error.strerror}): {folder[:200]}"
+            ) from None
 
 
 def _deleted_files(pid: int, roots: list[str]) -> Iterator[os.stat_result]:
@@ -93,4 +109,4 @@ def _deleted_files(pid: int, roots: list[str]) -> Iterator[os.stat_result]:
         with open(f"/proc/{pid}/maps", "rb") as maps:
             rows = [os.fsdecode(line[:-1]).split(maxsplit=5) for line in maps if line.endswith(b"(deleted)\n")]
         if len({int(row[4]) for row in rows if is_ours(row[5])} - held) > _MAX_UNMEASURED_FILES:
-            raise Overstep("keeps deleted files mapped, whose size cannot be measured")
+            raise LimitExceeded("keeps deleted files mapped, whose size cannot be measured")

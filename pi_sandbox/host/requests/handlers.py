@@ -1,0 +1,86 @@
+"""Hands each group of handlers the parts of the agent that it uses. No handler sees the agent itself."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from pi_core.agent.agent import Agent
+from pi_sandbox.access.worker_jail import ExtensionJail
+from pi_sandbox.host.caller.caller import Caller
+from pi_sandbox.host.caller.roster import Roster
+from pi_sandbox.host.requests.access import AccessRequests
+from pi_sandbox.host.requests.brokers import BrokerRequests
+from pi_sandbox.host.requests.control import ControlRequests
+from pi_sandbox.host.requests.models import ModelRequests
+from pi_sandbox.host.requests.session import SessionRequests
+from pi_sandbox.host.requests.state import StateRequests
+from pi_sandbox.host.requests.tools import ToolRequests
+from pi_sandbox.host.requests.ui import UiRequests
+from pi_sandbox.host.services import Services
+from pi_sandbox.wire.requests import Activity
+
+
+class WorkerControls(Struct, frozen=True, kw_only=True):
+    """What handlers may do to the worker that they serve."""
+
+    tell: Callable[[Struct], None]
+    send_facts: Callable[[], None]
+    # Its jail, with the permissions that it holds by now.
+    jail: Callable[[], ExtensionJail]
+    apply_file_grants: Callable[[], object]
+    disable: Callable[[], None]
+
+
+class Handlers:
+    def __init__(
+        self, agent: Agent, services: Services, roster: Roster, caller: Caller, worker: WorkerControls
+    ) -> None:
+        conversation, work = agent.conversation, agent.work
+        self.ui = UiRequests(caller, agent.ui, agent.project, services.environ, worker.tell, worker.disable)
+        self.session = SessionRequests(caller, conversation, agent.publish, agent.set_session_name)
+        self.tools = ToolRequests(caller, agent.toolset, agent.calls, work)
+        self.brokers = BrokerRequests(caller, services, roster, worker.jail)
+        self.access = AccessRequests(caller, services.places, worker.apply_file_grants)
+        self.state = StateRequests(
+            caller=caller,
+            roster=roster,
+            work=work,
+            activity=lambda: _activity(agent),
+            system_prompt=lambda: agent.system_prompt,
+            commands=lambda: _commands(agent),
+            until_idle=agent.wait_for_idle,
+        )
+        self.models = ModelRequests(
+            caller=caller,
+            roster=roster,
+            conversation=conversation,
+            work=work,
+            complete=agent.complete,
+            use_model=agent.set_model,
+            use_thinking_level=agent.set_thinking_level,
+            send_facts=worker.send_facts,
+        )
+        self.control = ControlRequests(
+            caller=caller,
+            most_actions=services.limits.unattended_actions,
+            conversation=conversation,
+            prompts=agent.prompts,
+            queues=agent.queues,
+            lifecycle=agent.lifecycle,
+            work=work,
+            is_running=lambda: agent.running,
+            summarize=agent.compact,
+            abort_run=agent.abort_run,
+            quit=agent.ui.quit,
+        )
+
+
+def _activity(agent: Agent) -> Activity:
+    idle, tools = not (agent.running or agent.compacting), list(agent.toolset.active())
+    return Activity(idle, len(agent.queues) > 0, agent.thinking_level, tools, agent.extensions.project_trusted)
+
+
+def _commands(agent: Agent) -> object:
+    from pi_core.agent.command_list import list_commands
+
+    return list_commands(agent)

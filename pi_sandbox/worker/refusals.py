@@ -1,0 +1,74 @@
+"""Tells the host what the jail refuses, so that the person hears of it even when the extension catches the error."""
+
+import builtins
+import errno
+import io
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import update_wrapper
+from typing import Any
+
+from pi_sandbox.wire.requests import GetEnv, NeedPath
+from pi_sandbox.worker.link import Link, Mistake
+
+# Whether a call with these arguments would change the file.
+Writes = Callable[..., bool]
+_OS_FUNCTIONS: dict[str, Writes] = {
+    "open": lambda path, flags, *_, **__: bool(flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT)),
+    **dict.fromkeys(("listdir", "scandir"), lambda *_, **__: False),
+    **dict.fromkeys(("mkdir", "remove", "unlink", "rmdir", "rename", "replace"), lambda *_, **__: True),
+}
+
+
+class _Watched:
+    """No plain function, which would turn into a method where a class keeps it, as a built-in does not."""
+
+    def __init__(self, link: Link, function: Callable[..., Any], writes: Writes) -> None:
+        self._link, self._function, self._writes = link, function, writes
+        update_wrapper(self, function)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self._function(*args, **kwargs)
+        except PermissionError as error:
+            path = error.filename2 or error.filename
+            is_relative_to_fd = any(name.endswith("dir_fd") and fd is not None for name, fd in kwargs.items())
+            if error.errno == errno.EACCES and isinstance(path, str | bytes | os.PathLike) and not is_relative_to_fd:
+                self._report(os.path.abspath(os.fsdecode(path)), self._writes(*args, **kwargs))
+            raise
+
+    def _report(self, path: str, writes: bool) -> None:
+        if self._link.load.asks or not writes:
+            with suppress(Mistake, RuntimeError, ValueError):
+                self._link.request_blocking(NeedPath(path, writes, folder=self._function.__name__ == "mkdir"))
+
+
+def watch_files(link: Link) -> None:
+    opener = _Watched(link, io.open, lambda file, mode="r", *_, **__: not set(mode).isdisjoint("wax+"))
+    for module in (builtins, io):
+        vars(module)["open"] = opener
+    for name, writes in _OS_FUNCTIONS.items():
+        function = getattr(os, name)
+        setattr(os, name, watched := _Watched(link, function, writes))
+        # shutil looks in these to choose its safer ways.
+        for able in (os.supports_dir_fd, os.supports_fd):
+            if function in able:
+                able.add(watched)
+
+
+def watch_variables(link: Link) -> None:
+    """A variable that is looked for and missing is asked of the host, once."""
+    asked: set[str] = set()
+
+    class Environ(type(os.environ)):  # type: ignore[misc]
+        def __getitem__(self, name: str) -> Any:
+            if isinstance(name, str) and name not in asked and link.can_block and name.isidentifier():
+                asked.add(name)
+                if name not in self:
+                    with suppress(Mistake, RuntimeError, PermissionError):
+                        if (value := link.request_blocking(GetEnv(name), str | None)) is not None:
+                            self[name] = value
+            return super().__getitem__(name)
+
+    os.environ.__class__ = Environ

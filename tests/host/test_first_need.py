@@ -1,0 +1,160 @@
+"""An extension with no manifest is asked about each permission when it first needs it."""
+
+import json
+import textwrap
+
+import pytest
+
+RUNS = """
+def setup(pi):
+    @pi.command("go")
+    async def go(args, ctx):
+        try:
+            ctx.ui.notify((await pi.exec(args, ["ran"])).stdout.strip())
+        except PermissionError:
+            ctx.ui.notify("refused")
+"""
+GUARD = """
+import json, pathlib
+
+def rules():
+    try:
+        return json.loads((pathlib.Path.home() / ".pi/agent/extensions/rules.json").read_text())
+    except OSError:
+        return []
+
+def setup(pi):
+    blocked = WHEN == "setup" and rules() or []
+    pi.on("session_start", lambda event, ctx: blocked.extend(rules() if WHEN == "session_start" else []))
+    pi.on("session_start", lambda event, ctx: ctx.ui.notify("started"))
+
+    @pi.on("tool_call")
+    def guard(event, ctx):
+        if event.tool_name in (rules() if WHEN == "tool_call" else blocked):
+            return {"block": True, "reason": "by the rules"}
+"""
+RULES = "../home/.pi/agent/extensions/rules.json"
+GRANT = "read:~/.pi/agent/extensions/rules.json"
+MANIFEST = "# /// script\n# [tool.pi]\n# permissions = []\n# ///\n"
+
+
+@pytest.fixture
+def start(load_extension, tmp_path):
+    def start(source, **options):
+        (tmp_path / "mine.py").write_text(textwrap.dedent(source))
+        return load_extension(tmp_path / "mine.py", **options)
+
+    return start
+
+
+def saved(agent):
+    path = agent.project.parent / "home/.pi/agent/sandbox/grants.json"
+    return next(iter(json.loads(path.read_text())["extensions"].values())) if path.exists() else None
+
+
+def test_each_answer_lasts_as_long_as_it_says(start):
+    agent = start(RUNS, answers=["Once", "For this session", "Always", "No"])
+    for program in ("echo", "echo", "echo", "printf", "ls", "ls"):
+        agent.prompt(f"/go {program}")
+    assert agent.notices == ["ran"] * 4 + ["refused"] * 2
+    assert len(agent.ui.dialogs) == 4 and agent.ui.dialogs[0].title.startswith("Let mine run echo")
+    assert (saved(agent)["granted"], saved(agent)["refused"]) == (["run:printf"], ["run:ls"])
+    assert "pi-sandbox grant mine run:ls" in agent.errors[0]
+    agent.reload()
+    agent.ui.answers.append("Always")
+    for program in ("echo", "printf", "ls"):
+        agent.prompt(f"/go {program}")
+    assert agent.notices[-3:] == ["ran", "ran", "refused"] and len(agent.ui.dialogs) == 4 and agent.errors
+
+
+@pytest.mark.parametrize(("manifest", "answers"), [("", None), (MANIFEST, ["Always"])])
+def test_with_no_person_or_with_a_manifest_it_is_refused(start, manifest, answers):
+    agent = start(manifest + RUNS, answers=answers)
+    agent.prompt("/go echo")
+    assert agent.notices == ["refused"] and not agent.ui.dialogs and "run:echo" in agent.errors[0]
+    assert agent._core.extensions.active[0].lacking == ["run:echo"]
+
+
+def test_registrations_results_and_variables_are_asked_about(start):
+    source = """
+        import os
+        def setup(pi):
+            @pi.tool
+            def show(name: str): return os.environ.get(name, "unset")
+            pi.on("before_agent_start", lambda event, ctx: {"system_prompt": "Be brief."})
+    """
+    env = {"SEARCH_KEY": "mine", "OPENAI_API_KEY": "sk-0123456789", "COPY": "sk-0123456789", "TERM": "dumb"}
+    agent = start(source, grants=[], env=env, answers=["For this session"] * 3)
+    shown = [agent.call("show", name=name).text for name in (*env, "ABSENT")]
+    assert shown == ["mine", "unset", "unset", "dumb", "unset"] and "Be brief." in agent.sent
+    asked = [dialog.message.split("permission ")[1].split(".")[0] for dialog in agent.ui.dialogs]
+    assert asked == ["tools", "steer", "env:SEARCH_KEY"]
+
+
+def test_it_cannot_wear_the_person_down(start):
+    agent = start(RUNS, answers=["No"] * 9)
+    for number in range(9):
+        agent.prompt(f"/go p{number}")
+    assert len(agent.ui.dialogs) == 5 and len(agent.errors) == 9
+
+
+@pytest.mark.parametrize("manifest", ["", MANIFEST], ids=["no manifest", "manifest"])
+@pytest.mark.parametrize("when", ["setup", "session_start", "tool_call"])
+def test_a_guard_gets_its_settings_before_it_lets_anything_pass(start, when, manifest):
+    agent = start(f"{manifest}WHEN = {when!r}{GUARD}", files={"a": "text", RULES: '["read"]'}, answers=["Always"])
+    assert "by the rules" in agent.call("read", path="a").text
+    assert saved(agent)["granted"] == [GRANT] and bool(agent.errors) == bool(manifest)
+    assert agent.notices == ["started"] * (1 + bool(manifest or when == "tool_call"))
+
+
+@pytest.mark.parametrize("answers", [None, []], ids=["no person", "dismissed"])
+@pytest.mark.parametrize("when", ["setup", "tool_call"])
+def test_a_guard_without_its_settings_blocks_until_the_person_decides(start, when, answers):
+    agent = start(f"WHEN = {when!r}{GUARD}", files={"a": "text", RULES: '["read"]'}, answers=answers)
+    outcome = agent.call("read", path="a")
+    assert outcome.is_error and GRANT in outcome.text and GRANT in agent.errors[0]
+    if answers is not None:
+        agent.ui.answers.append("No")
+        assert not agent.call("read", path="a").is_error and not agent.call("read", path="a").is_error
+        assert agent.errors
+
+
+def test_a_granted_file_that_an_editor_has_replaced_is_still_read(start):
+    agent = start(f"WHEN = 'tool_call'{GUARD}", files={"a": "text", RULES: "[]"}, answers=["Always"])
+    assert agent.call("read", path="a").text == "text"
+    (agent.project / "new").write_text('["read"]')
+    (agent.project / "new").replace(agent.project / RULES)
+    assert "by the rules" in agent.call("read", path="a").text and len(agent.ui.dialogs) == 1
+
+
+def test_a_call_is_made_again_after_a_file_grant_unless_it_has_acted(start):
+    source = """
+        def setup(pi):
+            @pi.tool
+            async def copy(path: str, note: bool):
+                if note:
+                    pi.append_entry("tried")
+                with open(path) as source, open("out/copy.txt", "w") as copy:
+                    return str(copy.write(source.read()))
+    """
+    files = {"a.txt": "four", "b.txt": "three", "out/keep": ""}
+    agent = start(
+        source, files=files, answers=["For this session", "For this session", "Always, for the whole project"]
+    )
+    assert agent.call("copy", path="a.txt", note=False).text == "4"
+    assert "write:out" in agent.ui.dialogs[1].message
+    assert "try again" in agent.call("copy", path="b.txt", note=True).text and agent.errors
+    assert agent.call("copy", path="b.txt", note=False).text == "5"
+    assert sum(entry.type == "custom" for entry in agent.entries) == 1
+    assert (agent.project / "out/copy.txt").read_text() == "three" and saved(agent)["granted"] == ["read:."]
+
+
+def test_a_protected_file_is_reported_and_never_offered(start):
+    source = """
+        import contextlib, os
+        def setup(pi):
+            with contextlib.suppress(OSError):
+                open(os.path.expanduser("~/.netrc"))
+    """
+    agent = start(source, files={"../home/.netrc": "decoy"}, answers=["Always"])
+    assert not agent.ui.dialogs and "no grant opens it" in agent.errors[0]
