@@ -15,9 +15,7 @@ SOURCE = "def setup(pi):\n    pi.command('greet')(lambda args, ctx: None)\n"
 
 def test_the_agent_reads_the_docs_and_checks_its_extension(make_rig):
     calls = [["read", {"path": docs_page("api"), "limit": 1}], ["write", {"path": "greet.py", "content": SOURCE}]]
-    rig = make_rig(
-        {"calls": calls}, {"calls": [["bash", {"command": f"HOME=$(mktemp -d) {own_command()} check greet.py"}]]}
-    )
+    rig = make_rig({"calls": calls}, {"calls": [["bash", {"command": f"{own_command()} check greet.py"}]]})
     write(rig.agent / "settings.json", "{}")
     assert rig.run("-p", "add /greet")[0] == 0
     assert f"`{own_command()} check PATH`" in text_of(rig.bodies()[0]["messages"][0])

@@ -29,7 +29,7 @@ class ToolBlock(Block):
         self.result: ToolResult | ToolResultMessage | None = None
         self.result_look: Rendering | None = None
         self.finished = False
-        # When it began to run, unless it comes from a stored session.
+        # When it was taken up, which is before its guards are asked. None in a stored session.
         self.started: float | None = None
 
     def ready(self, look: Look) -> bool:
@@ -99,11 +99,11 @@ class CommandBlock(Block):
 
 def _timing(running_since: float | None, took: float | None, width: int) -> list[Line]:
     seconds = took if running_since is None else time.monotonic() - running_since
-    if seconds is None:
+    if seconds is None or (took is None and seconds < 1):
         return []
     minutes, rest = divmod(round(seconds), 60)
     amount = f"{minutes} min {rest} s" if minutes else f"{seconds:.1f} s"
-    return [clip([(DIM, f"{'Took' if running_since is None else 'Running for'} {amount}")], width)]
+    return [clip([(DIM, f"{'Took' if running_since is None else 'Elapsed'} {amount}")], width)]
 
 
 def _title(call: ToolCall, look: Look, width: int) -> list[Line]:

@@ -60,6 +60,8 @@ def main(argv: list[str]) -> int:
     with tempfile.TemporaryDirectory(prefix="pi-sandbox-check-") as folder:
         project, data = Path(folder).resolve() / "project", Path(folder).resolve() / "data"
         project.mkdir()
+        if not _can_write(places.state):  # As when the agent runs this command from its jail.
+            places = replace(places, agent_dir=project.with_name("agent"))
         config = Config(places=replace(places, project=project), session=SessionChoice(save=False))
         registered, builtin = asyncio.run(_load(replace(plan, data_dir=data), manifest, config, ui))
     _section("Registers", list(_registrations(registered)))
@@ -68,6 +70,15 @@ def main(argv: list[str]) -> int:
     if missing := list(_missing(manifest, registered, builtin)):
         _section("Missing from its manifest", missing)
     return 1 if missing else 0
+
+
+def _can_write(folder: Path) -> bool:
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return False
+    return True
 
 
 def _inspect(path: str, places: Places) -> tuple[Plan, Manifest]:
