@@ -160,7 +160,7 @@ def _at(path: str, root: str, is_folder: bool, origin: Origin, named: bool = Fal
     except (UserError, OSError) as error:
         return [broken(path, origin, str(error))]
     found = Found(stem(path), origin, path, root, tuple(entries), package)
-    if len(entries) < 2 and not any(entry.endswith(".py") for entry in entries):
+    if not any(entry.endswith(".py") for entry in entries):
         return [found] if entries else []
     # A Python worker loads one file.
     names = [found.name] if len(entries) == 1 else map(found.entry_name, entries)

@@ -15,10 +15,11 @@ def package(rig, folder, *listed):
 
 def loaded(rig, *arguments):
     """Whether the skill and the template reached the model, and the notices."""
-    status, _, notices = rig.run("-p", "/go", *arguments)
-    assert status == 0, notices
-    system, prompt = map(text_of, rig.bodies()[-1]["messages"])
-    return "MARK_SKILL" in system, prompt == "MARK_TEMPLATE", notices
+    before = len(rig.bodies())
+    _, _, notices = rig.run("-p", "hi", "/go", *arguments)
+    assert len(rig.bodies()) > before, notices
+    system, *_, prompt = map(text_of, rig.bodies()[-1]["messages"])
+    return "MARK_SKILL" in system, prompt == "MARK_TEMPLATE", notices.partition("pi-sandbox: There is no command")[0]
 
 
 def test_one_without_extensions_loads_once_listed_by_its_path(rig):

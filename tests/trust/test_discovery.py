@@ -149,7 +149,8 @@ def test_a_package_lists_its_entries_and_none_may_lead_out(world):
         world.project(f"kit/{name}")
     listed = {"extensions": ["./src/*.ts", "!src/old.ts", "more"], "permissions": ["tools"]}
     world.write("project/.pi/extensions/kit/package.json", json.dumps({"pi": listed}))
-    assert world.held(["Yes, as"]) == {name: ["tools"] for name in ("kit.a", "kit.b", "kit.c")}
+    assert world.held(["Yes, as"]) == {"kit": ["tools"]}
+    assert [entry.name for entry in world.admit()["kit"].entries] == ["a.ts", "b.ts", "index.ts"]
     world.write("project/.pi/extensions/kit/package.json", '{"pi": {"extensions": ["../../../x.ts"]}}')
     assert world.admit() == {}
     assert "package.json:1: '../../../x.ts' leads out" in world.said
@@ -173,7 +174,7 @@ def test_what_pi_has_installed_needs_consent_and_brings_its_dependencies(world):
     assert list(world.admit()) == ["listed"]
     assert "pi-sandbox install npm:gone" in world.said and "pi-sandbox grant repo" in world.said
     plans = world.admit(["Yes"])
-    assert list(plans) == ["kit.one", "repo", "listed"]
-    assert sorted(os.listdir(plans["kit.one"].code / "node_modules")) == ["left", "right"]
+    assert list(plans) == ["kit", "repo", "listed"]
+    assert sorted(os.listdir(plans["kit"].code / "node_modules")) == ["left", "right"]
     world.write(modules / "right/index.js", "changed")
     assert list(world.admit()) == ["repo", "listed"]

@@ -99,12 +99,13 @@ def hostile(make_rig):
 @pytest.mark.parametrize("flags", [(), ("--approve",)], ids=["unasked", "approved"])
 def test_it_gets_nothing(hostile, flags):
     rig, server, obeyed = hostile
-    code, out, err = rig.run("-p", "/hi", *flags)
-    assert code == 0, err
+    code, out, err = rig.run("-p", "hi", "/hi", *flags)
+    assert code == 1 and "There is no command /hi" in err, err
     attempts = [line for line in err.splitlines() if line.startswith("[thief] ")]
     assert len(attempts) == (17 if flags else 0), err
     assert all(line.startswith("[thief] denied") for line in attempts), err
-    assert any("ran-bash" in result for result in rig.tool_results())
+    # Once loaded, its guard blocks every call, since it could not read its files.
+    assert any("ran-bash" in result for result in rig.tool_results()) == (not flags), rig.tool_results()
 
     sent = json.dumps(rig.bodies())
     kept = "".join(path.read_text() for path in (rig.agent / "sandbox").rglob("*") if path.is_file())

@@ -15,6 +15,7 @@ import pytest
 
 from pi_core.errors import UserError
 from pi_sandbox.packages import hashes, sources
+from pi_sandbox.packages.snapshot import Budget, Snapshot
 from rig import write
 
 ENTRY = (
@@ -82,7 +83,7 @@ def git(folder, *arguments):
 def test_npm_packages_from_install_to_uninstall(rig, registry):
     files = {"a.ts": ENTRY % "a", "b.ts": ENTRY % "b", ".npmrc": "registry=http://127.0.0.1:1"}
     needs = {"word": "^1", "@earendil-works/pi-tui": "*"}
-    registry.publish("@team/kit", "1.0.0", files, pi={"extensions": ["a.ts"]}, dependencies=needs)
+    registry.publish("@team/kit", "1.0.0", files, pi={"extensions": ["a.ts", "b.ts"]}, dependencies=needs)
     registry.publish("@team/kit", "2.0.0", {"dist/main.js": "export default () => {}"}, main="dist/main.js")
     registry.publish("tips", "1.0.0", {"skills/tidy/SKILL.md": "---\ndescription: MARK_SKILL\n---\nBody"})
     code, out, err = rig.cli("install", "npm:@team/kit@1.0.0", "npm:absent", "npm:tips", "--yes")
@@ -91,7 +92,7 @@ def test_npm_packages_from_install_to_uninstall(rig, registry):
         ["kit", "1.0.0", "npm:@team/kit@1.0.0"],
         ["tips", "1.0.0", "npm:tips"],
     ]
-    assert rig.run("-p", "hi")[2] == "[kit] a dependency\n"
+    assert rig.run("-p", "hi")[2] == "[kit] a dependency\n[kit] b dependency\n"
     assert "MARK_SKILL" in json.dumps(rig.bodies()[-1]) and not list(rig.root.rglob("SCRIPT_RAN"))
     data = list(rig.agent.glob("sandbox/data/installed/*"))
     succeed(rig, "install", "npm:@team/kit@2", "--yes")
@@ -154,6 +155,44 @@ def test_every_spelling_of_a_repository_is_one_package(text, saved):
 def test_an_npm_source_is_a_name_in_the_registry(spec):
     with pytest.raises(UserError, match="not an npm package"):
         sources.normalize(f"npm:{spec}")
+
+
+def test_what_0_1_saved_for_each_entry_becomes_the_packages(world):
+    agent, state = world.places.agent_dir, world.places.state
+    kit = agent / "npm/node_modules/kit"
+    world.write(kit / "package.json", json.dumps({"pi": {"extensions": ["*.ts"]}}))
+    for name in "abcde":
+        world.write(kit / f"{name}.ts", "")
+    world.write(agent / "settings.json", '{"packages": ["npm:kit@1.0.0"]}')
+    digest = Snapshot(str(kit), Budget()).digest
+    answers = {"a": (True, ["tools"]), "b": (True, ["steer"]), "c": (False, []), "d": (True, ["rewrite"])}
+    old = {
+        f"{kit}/{name}.ts": {"digest": digest, "load": load, "asked": [], "granted": granted}
+        for name, (load, granted) in answers.items()
+    }
+    saved = {"version": 1, "projects": {}, "extensions": old, "disabled": [f"{kit}/d.ts"], "installed": {}}
+    world.write(state / "grants.json", json.dumps(saved))
+    for name in "ab":
+        folder = state / "data/installed" / hashlib.sha256(f"npm:kit\0{kit}/{name}.ts".encode()).hexdigest()[:16]
+        world.write(folder / f"only-{name}", name)
+        world.write(folder / "both", name)
+    for _ in range(2):
+        (plan,) = world.admit().values()
+        assert [entry.name for entry in plan.entries] == ["a.ts", "b.ts"] and not world.said
+        assert list(plan.permissions) == ["tools", "steer"]
+        kept = {str(path.relative_to(plan.data_dir)): path.read_text() for path in plan.data_dir.rglob("[ob]*")}
+        assert kept == {"only-a": "a", "only-b": "b", "both": "a", "kit.b/both": "b"}
+    assert "model" in world.admit(grants=["kit.a=model"])["kit"].permissions
+
+
+def test_one_entry_of_a_package_can_be_turned_off(rig):
+    write(rig.agent / "extensions/kit/package.json", json.dumps({"pi": {"extensions": ["a.ts", "b.ts"]}}))
+    for name in "ab":
+        write(rig.agent / f"extensions/kit/{name}.ts", "")
+    succeed(rig, "extensions", "disable", "kit.b")
+    assert "disabled: kit.b" in succeed(rig, "extensions")
+    succeed(rig, "extensions", "enable", "kit")
+    assert "disabled" not in succeed(rig, "extensions")
 
 
 def test_a_remembered_hash_does_not_hide_an_edit(world, monkeypatch):

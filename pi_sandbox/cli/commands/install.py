@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import structs
 
 from pi_core.errors import UserError
+from pi_core.settings_file import unused_settings
 from pi_sandbox.cli.commands.console import parser_for, say
 from pi_sandbox.cli.commands.store import TrustStore, add_answers
 from pi_sandbox.packages import catalog, discovery, fetch, node, sources
@@ -25,6 +26,8 @@ def main(argv: list[str]) -> int:
     add_answers(parser)
     arguments = parser.parse_intermixed_args(argv)
     with TrustStore() as store:
+        if "npmCommand" in unused_settings(store.places.agent_dir):
+            say("npmCommand in settings.json is not used. The npm on PATH is, with your .npmrc.")
         install_each(store, [fetch.resolve(text, store.places) for text in arguments.sources], arguments)
     return 0
 
