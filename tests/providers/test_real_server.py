@@ -1,4 +1,4 @@
-"""Opt-in: prompts through llama.cpp's server, which speaks all three APIs. docs/models.md has the command."""
+"""Opt-in: prompts through llama.cpp's server, which speaks three of the APIs. docs/providers.md has the command."""
 
 import json
 import os
@@ -10,7 +10,6 @@ from http.client import HTTPConnection
 
 import pytest
 
-from pi_core.providers.provider import APIS
 from rig import write
 
 SERVER, WEIGHTS = os.environ.get("PI_SANDBOX_TEST_LLAMA_SERVER"), os.environ.get("PI_SANDBOX_TEST_GGUF")
@@ -53,7 +52,7 @@ def ask(rig, url, api, *prompts):
     return [message for message in messages if message["role"] == "assistant"]
 
 
-@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("api", ["openai-completions", "openai-responses", "anthropic-messages"])
 def test_two_prompts(rig, url, api):
     first, second = ask(rig, url, api, "What is the capital of France?", "And the capital of Italy?")
     print(first, second)
