@@ -6,7 +6,8 @@ none of which a request with a key should have, and doubles the time to import.
 
 import os
 import ssl
-from collections.abc import AsyncIterator, Mapping
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from functools import cache
 from typing import NamedTuple
@@ -22,6 +23,8 @@ from pi_core.providers.proxy import Proxy, proxy_for
 
 TIMEOUTS = {"connect": 30.0, "read": 600.0}
 _KEEP_ALIVE_SECONDS = 60
+# A connection that breaks later than this was not merely stale: the server may have begun the work.
+_CLOSING_SECONDS = 2
 # Small enough for the allocator to reuse: joining a whole history maps and faults in fresh pages every turn.
 _WRITE_BYTES = 256 * 1024
 _SMALL_ANSWER_BYTES = 4 * 2**20
@@ -80,11 +83,13 @@ class Connections:
         pool, target, host, proxy = self._endpoints.get(url) or self._endpoints.setdefault(url, self._connect(url))
         headers = {"host": host, **headers, "content-length": str(sum(map(len, pieces)))}
         fields = [(name.encode(), value.encode()) for name, value in headers.items()]
-        request = httpcore.Request(
-            method, target, headers=fields, content=_batches(pieces), extensions={"timeout": TIMEOUTS}
-        )
+
+        def request() -> httpcore.Request:
+            extensions = {"timeout": TIMEOUTS}
+            return httpcore.Request(method, target, headers=fields, content=_batches(pieces), extensions=extensions)
+
         try:
-            response = await pool.handle_async_request(request)
+            response = await _send_on_live_connection(pool, request)
             try:
                 if response.status == 407:
                     raise httpcore.ProxyError("407 Proxy Authentication Required")
@@ -116,6 +121,19 @@ class Connections:
             keepalive_expiry=_KEEP_ALIVE_SECONDS,
         )
         return _Endpoint(pool, target, parts.netloc, proxy)
+
+
+async def _send_on_live_connection(
+    pool: httpcore.AsyncConnectionPool, request: Callable[[], httpcore.Request]
+) -> httpcore.Response:
+    """A server may close a kept connection just as it is used again. That is no failure of the request."""
+    kept, started = any(connection.is_idle() for connection in pool.connections), time.monotonic()
+    try:
+        return await pool.handle_async_request(request())
+    except (httpcore.RemoteProtocolError, httpcore.ReadError, httpcore.WriteError):
+        if not kept or time.monotonic() - started > _CLOSING_SECONDS:
+            raise
+    return await pool.handle_async_request(request())
 
 
 def _through(proxy: Proxy) -> httpcore.Proxy:

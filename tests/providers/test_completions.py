@@ -161,6 +161,20 @@ async def test_the_connection_is_kept(connect):
     assert len(accepted) == 1
 
 
+async def test_only_a_kept_connection_that_the_server_closes_is_replaced_at_once(connect):
+    line = connect()
+    take, hangs_up = line.server.take, iter([True, False, True, False])
+
+    def take_or_hang_up(*request):
+        if next(hangs_up):
+            raise ConnectionError
+        return take(*request)
+
+    line.server.take = take_or_hang_up
+    assert (await line.fail()).retryable
+    assert [text_of((await line.ask()).content) for _ in range(2)] == ["done", "done"]
+
+
 @pytest.mark.parametrize("field", ["reasoning_content", "reasoning"])
 async def test_reasoning_and_extras_go_back(connect, field):
     extra = {"google": {"thought_signature": "opaque"}}
