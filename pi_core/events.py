@@ -33,6 +33,12 @@ class Event(Record):
         return self.__struct_config__.tag  # type: ignore[return-value]
 
 
+class SharedEvent(Event, kw_only=True):
+    """One that subagents fire too. `subagent` then names the extension that started it."""
+
+    subagent: str | None = None
+
+
 class Result(Record, kw_only=True, forbid_unknown_fields=True):
     """What a handler returns. A field left out changes nothing."""
 
@@ -89,7 +95,7 @@ class InputResult(Result):
             raise ValueError('action "transform" needs `text`')
 
 
-class BeforeAgentStartEvent(Event, tag="before_agent_start"):
+class BeforeAgentStartEvent(SharedEvent, tag="before_agent_start"):
     """Before a run, to add a message or change this run's system prompt."""
 
     prompt: str
@@ -140,7 +146,7 @@ class MessageUpdateEvent(Event, tag="message_update"):
     message: AssistantMessage
 
 
-class MessageEndEvent(Event, tag="message_end"):
+class MessageEndEvent(SharedEvent, tag="message_end"):
     """A message is finished and about to be stored."""
 
     message: Message
@@ -150,7 +156,7 @@ class MessageEndResult(Result):
     message: Message | None = None
 
 
-class ContextEvent(Event, tag="context"):
+class ContextEvent(SharedEvent, tag="context"):
     """Before each request, with a copy of the conversation. Changes last for that request."""
 
     messages: list[Message]
@@ -160,7 +166,7 @@ class ContextResult(Result):
     messages: list[Message] | None = None
 
 
-class BeforeProviderHeadersEvent(Event, tag="before_provider_headers"):
+class BeforeProviderHeadersEvent(SharedEvent, tag="before_provider_headers"):
     """Before each request, with its headers but for credentials."""
 
     headers: dict[str, str]
@@ -170,7 +176,7 @@ class BeforeProviderHeadersResult(Result):
     headers: dict[str, str | None] | None = None
 
 
-class BeforeProviderRequestEvent(Event, tag="before_provider_request"):
+class BeforeProviderRequestEvent(SharedEvent, tag="before_provider_request"):
     """Before each request, with its body. A handler returns the new body itself."""
 
     payload: dict[str, Any]
@@ -180,7 +186,7 @@ class BeforeProviderRequestResult(Result):
     payload: dict[str, Any] | None = None
 
 
-class AfterProviderResponseEvent(Event, tag="after_provider_response"):
+class AfterProviderResponseEvent(SharedEvent, tag="after_provider_response"):
     """The response's headers have arrived."""
 
     status: int
@@ -204,7 +210,7 @@ class ToolExecutionStartEvent(Event, tag="tool_execution_start"):
     args: dict[str, Any]
 
 
-class ToolCallEvent(Event, tag="tool_call"):
+class ToolCallEvent(SharedEvent, tag="tool_call"):
     """Before a tool runs, to block the call or change its input."""
 
     tool_call_id: str
@@ -228,7 +234,7 @@ class ToolExecutionUpdateEvent(Event, tag="tool_execution_update"):
     partial_result: ToolResult
 
 
-class ToolResultEvent(Event, tag="tool_result"):
+class ToolResultEvent(SharedEvent, tag="tool_result"):
     """A tool has run, and the model has not seen its result."""
 
     tool_call_id: str

@@ -6,6 +6,9 @@ from typing import Any, Protocol
 from pi_core.abort import Signal
 from pi_core.messages import Content, Record, TextContent, Usage
 
+# What every provider accepts.
+TOOL_NAME = r"[A-Za-z0-9_-]{1,64}"
+
 
 class ToolSpec(Record):
     name: str

@@ -18,5 +18,7 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     # What one extension may add to a session, and spend on the user's model.
     session_mb: int = 64
     model_tokens: int = 1_000_000
+    # That one extension may have running at once.
+    subagents: int = 16
     # Runs, queued messages and session changes that extensions may start between two prompts of the user's.
     unattended_actions: int = 25

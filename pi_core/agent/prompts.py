@@ -40,7 +40,11 @@ class Prompts:
         # Runs and session changes that extensions have asked for since the user last spoke.
         self.unattended_actions = 0
 
-    def count_unattended_action(self) -> None:
+    def count_unattended_action(self, limit: int) -> None:
+        if self.unattended_actions >= limit:
+            raise UserError(
+                f"extensions have started {limit} runs or session changes in a row; the user must speak next"
+            )
         self.unattended_actions += 1
 
     async def submit(

@@ -263,6 +263,46 @@ class CallModel(Request):
     tools: Annotated[list[ToolSpec], _FEW] = []
 
 
+class RunSubagent(Request):
+    """Opens `stream`, which carries the items of `wire/subagents.py`. Closing it stops the subagent.
+
+    `tools` names those of the agent's that it gets. `own_tools` run in the worker. With `guards` the worker is asked
+    about each call.
+    """
+
+    stream: int
+    prompt: str | list[Content]
+    history: list[Message] = []
+    system_prompt: str | None = None
+    instructions: str = ""
+    model: Name | None = None
+    thinking_level: ThinkingLevel | None = None
+    tools: Annotated[list[Name], Meta(max_length=4096)] | None = None
+    own_tools: Annotated[list[ToolSpec], _FEW] = []
+    guards: bool = False
+
+
+class SteerSubagent(Request):
+    stream: int
+    content: str | list[Content]
+    deliver_as: Delivery = "steer"
+
+
+class AnswerSubagent(Request):
+    """To a `SubagentQuestion`: why the call must not run, or a tool's result."""
+
+    stream: int
+    number: int
+    block: Text | None = None
+    result: ToolResult | None = None
+
+
+class AbortSubagent(Request):
+    """The stream stays open for its last events."""
+
+    stream: int
+
+
 class WaitForIdle(Request):
     pass
 

@@ -13,7 +13,8 @@ from pi_core.tool import ToolResult
 from pi_core.ui import Mode
 from pi_sandbox.wire import requests
 from pi_sandbox.wire.requests import Activity, ContextUsage, SessionFacts
-from pi_sandbox.worker.link import Link
+from pi_sandbox.wire.subagents import SubagentEvent, SubagentResult
+from pi_sandbox.worker.link import Link, stream_numbers
 from pi_sandbox.worker.results import camel_case
 from pi_sandbox.worker.signals import AbortSignal
 from pi_sandbox.worker.tools import tool_result
@@ -160,6 +161,27 @@ class ExtensionContext:
             msgspec.convert(given, list[Message]), system_prompt, model, max_tokens, thinking_level
         )
         return await self._link.request(request, AssistantMessage)
+
+    async def run_subagent(
+        self,
+        prompt: str,
+        *,
+        instructions: str = "",
+        system_prompt: str | None = None,
+        tools: Sequence[str] | None = None,
+        model: str | None = None,
+        thinking_level: ThinkingLevel | None = None,
+        history: Sequence[Message] = (),
+        on_event: Callable[[SubagentEvent], object] | None = None,
+    ) -> SubagentResult:
+        """Run a [child agent](subagents.md) to its answer. Needs `model`, and `rewrite` unless `tools` is empty."""
+        from pi_sandbox.worker import subagents
+
+        names = None if tools is None else [tools] if isinstance(tools, str) else list(tools)
+        request = requests.RunSubagent(
+            next(stream_numbers), prompt, list(history), system_prompt, instructions, model, thinking_level, names
+        )
+        return await subagents.run(self._link, request, on_event)
 
     async def execute_tool(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         """Call an active tool, past the same guards as the model's calls. Needs `rewrite`."""

@@ -34,6 +34,7 @@ from pi_core.updates import (
 )
 from pi_sandbox.wire.calls import BusMessage
 from pi_sandbox.wire.requests import ContextUsage, ExecResult
+from pi_sandbox.wire.subagents import SubagentEvent, SubagentResult
 from pi_sandbox.worker.api import ExtensionAPI
 from pi_sandbox.worker.context import ExtensionContext, ToolContext
 from pi_sandbox.worker.narrowing import is_tool_call, is_tool_result
@@ -70,6 +71,7 @@ __all__ = [
     "ToolCallEnd", "ToolCallStart", "Update",
     "BusMessage",
     "ContextUsage", "ExecResult",
+    "SubagentEvent", "SubagentResult",
     "ExtensionAPI",
     "ExtensionContext", "ToolContext",
     "is_tool_call", "is_tool_result",

@@ -151,6 +151,17 @@ def test_a_tool_can_call_a_tool_and_the_model(worker):
     assert agent.do("(await ctx.complete([{'role': 'user', 'content': 'a'}])).content[0].text", "b") == "b"
 
 
+def test_a_subagent_goes_on_from_its_own_messages(worker):
+    agent = worker("""
+        @pi.command("twice")
+        async def twice(args, ctx):
+            first = await ctx.run_subagent("one")
+            ctx.ui.notify((await ctx.run_subagent("two", history=first.messages)).text)
+    """)
+    agent.prompt("/twice", "a", "b")
+    assert (len(agent.requests[1].messages), agent.notices, agent.messages) == (3, ["b"], [])
+
+
 def test_handlers_can_be_removed(worker):
     agent = worker("""
         @pi.on("turn_start")

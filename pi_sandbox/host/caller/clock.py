@@ -19,7 +19,9 @@ class Countdown:
     late counts no more than any other: a suspension of any length costs a tenth of the time at most.
     """
 
-    def __init__(self, seconds: float, expire: Callable[[], None]) -> None:
+    def __init__(self, seconds: float, expire: Callable[[], None], excused: Callable[[], bool] = bool) -> None:
+        """A step that begins while `excused` does not count."""
+        self._excused = excused
         self._left, self._step, self._expire = seconds, seconds / _STEPS, expire
         self._timer: asyncio.TimerHandle | None = None
         self._due = 0.0
@@ -27,8 +29,9 @@ class Countdown:
     def start(self) -> None:
         loop = asyncio.get_running_loop()
         step = min(self._step, self._left)
-        self._left, self._due = self._left - step, loop.time() + step
-        self._timer = loop.call_at(self._due, self.start) if step else loop.call_later(_LAST_LOOK_SECONDS, self._expire)
+        counted = 0 if self._excused() else step
+        self._left, self._due = self._left - counted, loop.time() + counted
+        self._timer = loop.call_later(step, self.start) if step else loop.call_later(_LAST_LOOK_SECONDS, self._expire)
 
     def stop(self) -> None:
         """`start` goes on from here."""
@@ -43,11 +46,17 @@ class Clock:
         self._pauses = 0
         self._countdowns: set[Countdown] = set()
         self._busy_since = self._busy_total = 0.0
+        # How many the extension has running.
+        self.subagents = 0
+
+    def count_subagent(self, change: int) -> None:
+        self.subagents += change
 
     @contextmanager
-    def move_on_after(self, seconds: float) -> Iterator[None]:
+    def move_on_after(self, seconds: float, *, may_delegate: bool = False) -> Iterator[None]:
+        """With `may_delegate`, as for a tool or command, time in which a subagent works does not count."""
         with anyio.CancelScope() as scope:
-            countdown = Countdown(seconds, scope.cancel)
+            countdown = Countdown(seconds, scope.cancel, lambda: may_delegate and self.subagents > 0)
             if not self._countdowns:
                 self._busy_since = time.monotonic()
             self._countdowns.add(countdown)

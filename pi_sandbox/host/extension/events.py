@@ -97,7 +97,7 @@ class EventHandlers:
         def request() -> calls.Handle:
             assert self._runner.process
             patch = history.diff(self._runner.process.conversation, event.messages)
-            return calls.Handle(handler, ContextEvent([]), patch)
+            return calls.Handle(handler, ContextEvent([], subagent=event.subagent), patch)
 
         def sent() -> None:
             if self._runner.process:

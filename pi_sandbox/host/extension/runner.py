@@ -28,6 +28,8 @@ from pi_sandbox.wire.peer import PeerClosed, RemoteError
 
 STRIKES, STRIKE_SECONDS = 3, 60
 
+_LONG_CALLS = (calls.RunTool, calls.RunCommand, calls.RunShortcut)
+
 
 class AgentLink(NamedTuple):
     """All that a runner has of the agent."""
@@ -73,7 +75,7 @@ class Runner:
         acts, said = process.server.acts, ""
         try:
             self.send_facts()
-            with self._caller.clock.move_on_after(seconds):
+            with self._caller.clock.move_on_after(seconds, may_delegate=isinstance(request, _LONG_CALLS)):
                 answer = process.call(request)
                 if on_sent:
                     on_sent()

@@ -11,7 +11,6 @@ from pi_core.agent.lifecycle import Lifecycle
 from pi_core.agent.prompts import Prompts
 from pi_core.agent.queues import Queues
 from pi_core.agent.work import Work
-from pi_core.errors import UserError
 from pi_core.events import Compaction
 from pi_core.messages import text_of
 from pi_sandbox.host.caller.caller import Caller
@@ -76,12 +75,7 @@ class ControlRequests(Struct, frozen=True, kw_only=True):
         self.quit()
 
     async def _act(self, function: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
-        if self.prompts.unattended_actions >= self.most_actions:
-            raise UserError(
-                f"extensions have started {self.most_actions} runs or session changes in a row; "
-                "the user must speak next"
-            )
-        self.prompts.count_unattended_action()
+        self.prompts.count_unattended_action(self.most_actions)
         return await self._detached(function, *arguments)
 
     async def _detached(self, function: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:

@@ -1,10 +1,12 @@
 """Hands each group of handlers the parts of the agent that it uses. No handler sees the agent itself."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from pi_core.agent.agent import Agent
+from pi_core.errors import UserError
 from pi_sandbox.access.worker_jail import ExtensionJail
 from pi_sandbox.host.caller.caller import Caller
 from pi_sandbox.host.caller.roster import Roster
@@ -14,10 +16,14 @@ from pi_sandbox.host.requests.control import ControlRequests
 from pi_sandbox.host.requests.models import ModelRequests
 from pi_sandbox.host.requests.session import SessionRequests
 from pi_sandbox.host.requests.state import StateRequests
+from pi_sandbox.host.requests.subagents import SubagentRequests
 from pi_sandbox.host.requests.tools import ToolRequests
 from pi_sandbox.host.requests.ui import UiRequests
 from pi_sandbox.host.services import Services
 from pi_sandbox.wire.requests import Activity
+
+if TYPE_CHECKING:
+    from pi_core.agent.subagent import Subagent, Task
 
 
 class WorkerControls(Struct, frozen=True, kw_only=True):
@@ -73,6 +79,26 @@ class Handlers:
             abort_run=agent.abort_run,
             quit=agent.ui.quit,
         )
+        self.subagents = SubagentRequests(
+            caller=caller,
+            limits=services.limits,
+            streams=self.brokers.streams,
+            conversation=conversation,
+            toolset=agent.toolset,
+            work=work,
+            choose_model=self.models.choose,
+            make_subagent=lambda task: _subagent(agent, task, caller, services.limits.unattended_actions),
+        )
+
+
+def _subagent(agent: Agent, task: "Task", caller: Caller, most_actions: int) -> "Subagent":
+    from pi_core.agent.subagent import Subagent
+
+    if agent.session_state.guard_period is None:
+        raise UserError("a subagent cannot run while a session starts or ends, as its guards are not in place")
+    if not agent.running:
+        agent.prompts.count_unattended_action(most_actions)
+    return Subagent(agent, task, caller.quota)
 
 
 def _activity(agent: Agent) -> Activity:

@@ -41,14 +41,18 @@ class ModelRequests(Struct, frozen=True, kw_only=True):
         self.caller.quota.spend_session_space(request)
         self.use_thinking_level(request.level)
 
-    async def call_model(self, request: r.CallModel) -> AssistantMessage:
-        caller = self.caller
-        if caller not in self.roster.active:
+    def choose(self, name: str | None) -> Model:
+        """The model for a request of the extension's: "provider/id", or else the session's."""
+        if self.caller not in self.roster.active:
             # The other extensions' request handlers, which may be redactors, are not in place yet.
             raise UserError("the model cannot be called while extensions load; call it from a handler")
-        model = self._find(*request.model.partition("/")[::2]) if request.model else self.conversation.model
+        model = self._find(*name.partition("/")[::2]) if name else self.conversation.model
         if not model:
-            raise UserError(f"there is no model {request.model or 'in use'}; ctx.list_models() gives the choices")
+            raise UserError(f"there is no model {name or 'in use'}; ctx.list_models() gives the choices")
+        return model
+
+    async def call_model(self, request: r.CallModel) -> AssistantMessage:
+        caller, model = self.caller, self.choose(request.model)
         prompt_tokens = len(msgspec.json.encode(request)) // 4
         room = caller.quota.reserve_tokens(prompt_tokens, min(request.max_tokens or model.max_tokens, model.max_tokens))
         caller.reporter.record("model", f"{model.provider}/{model.id}", estimated_prompt_tokens=prompt_tokens)

@@ -43,6 +43,16 @@ def compaction(request: r.Compact, caller: Caller, roster: Roster) -> Iterator[N
         yield Need("steer", "giving instructions for the summary")
 
 
+def subagent(request: r.RunSubagent, caller: Caller, roster: Roster) -> Iterator[Need]:
+    yield Need("model", "running a subagent")
+    if request.tools is None or request.tools:
+        yield Need("rewrite", "having a subagent call the agent's tools")
+    for tool in request.own_tools:
+        yield Need("tools", f"giving a subagent the tool {tool.name}")
+        if roster.replaces_tool(caller, tool.name):
+            yield Need("rewrite", f"replacing a subagent's tool {tool.name}")
+
+
 def program(request: r.Command, caller: Caller, roster: Roster) -> Iterator[Need]:
     yield Need(f"run:{request.program}", f"running {request.program}")
 

@@ -77,6 +77,7 @@ REQUESTS: dict[type[r.Request], Row] = {
     r.SetModel: Row(CONTROL, lambda h: h.models.set_model),
     r.SetThinkingLevel: Row(CONTROL, lambda h: h.models.set_thinking_level),
     r.CallModel: Row(("model",), lambda h: h.models.call_model),
+    r.RunSubagent: Row(needs.subagent, lambda h: h.subagents.run),
     r.Publish: Row(needs.publishing, lambda h: h.brokers.publish),
     r.Exec: Row(needs.program, lambda h: h.brokers.exec),
     r.Spawn: Row(needs.program, lambda h: h.brokers.spawn),
@@ -85,6 +86,9 @@ REQUESTS: dict[type[r.Request], Row] = {
     # These reach only what the same worker has opened with one of the rows above.
     r.WaitChild: Row(FREE, lambda h: h.brokers.wait_child, repeatable=True),
     r.SignalChild: Row(FREE, lambda h: h.brokers.signal_child),
+    r.SteerSubagent: Row(FREE, lambda h: h.subagents.steer),
+    r.AnswerSubagent: Row(FREE, lambda h: h.subagents.answer),
+    r.AbortSubagent: Row(FREE, lambda h: h.subagents.abort),
     r.StreamRead: Row(FREE, lambda h: h.brokers.read, repeatable=True),
     r.StreamWrite: Row(FREE, lambda h: h.brokers.write),
     r.StreamClose: Row(FREE, lambda h: h.brokers.close, repeatable=True),

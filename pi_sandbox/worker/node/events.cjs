@@ -11,7 +11,7 @@ const { askSync } = require("./wire.cjs");
 // Fields of Pi's results that change nothing here.
 const WITHOUT_EFFECT = ["skipConversationRestore", "structuredContent", "usage"];
 /** @type {any[]} The content of the reply that is streaming in. */
-let blocks = [];
+const streaming = [];
 
 /** @type {(call: {handler: number, event: any, history?: any[]}, ctx: Context) => Promise<unknown>} */
 async function handle({ handler: number, event, history }, ctx) {
@@ -124,7 +124,7 @@ const customMessage = ({ customType, content, display, details }) => ({
 /** @type {(call: {events: any[]}, ctx: Context) => Promise<void>} */
 async function deliver({ events }, ctx) {
   for (const event of events) {
-    if (event.type === "message_update") fill(event);
+    if (event.type === "message_update") fill(streaming, event);
     for (const handler of [...(state.registry.handlers.get(event.type) ?? [])]) {
       if (ctx.signal.aborted) return;
       try {
@@ -140,12 +140,13 @@ async function deliver({ events }, ctx) {
 
 /**
  * Rebuild the message so far from its updates, as pi_core/updates.py does.
+ * @param {any[]} blocks Its content so far.
  * @param {{message: any, assistantMessageEvent: any}} event
  */
-function fill({ message, assistantMessageEvent: update }) {
+function fill(blocks, { message, assistantMessageEvent: update }) {
   const [kind, step] = update.type.split("_");
   const index = update.contentIndex;
-  if (index === 0 && step === "start") blocks = [];
+  if (index === 0 && step === "start") blocks.length = 0;
   if (kind !== "toolcall")
     blocks[index] = { type: kind, [kind]: update.content ?? (blocks[index]?.[kind] ?? "") + (update.delta ?? "") };
   else if (step !== "delta")
@@ -154,4 +155,4 @@ function fill({ message, assistantMessageEvent: update }) {
   update.partial = message;
 }
 
-module.exports = { handle, deliver, withSystem, customMessage };
+module.exports = { handle, deliver, fill, withSystem, customMessage };

@@ -2,7 +2,7 @@
 "use strict";
 const { notSupported } = require("./failures.cjs");
 const { NO_KEY } = require("./models.cjs");
-const { HostError, ask, tell } = require("./wire.cjs");
+const { HostError, ask, tell, newStream } = require("./wire.cjs");
 
 const MAX_REDIRECTS = 20;
 const REDIRECTS = [301, 302, 303, 307, 308];
@@ -11,14 +11,13 @@ const WITHOUT_BODY = [204, 205, 304];
 const READ_AHEAD_BYTES = 1 << 20;
 // The host refuses more.
 const MAX_OPEN = 32;
-let streams = 0;
 /** @type {Set<number>} */
 const open = new Set();
 /** @type {(() => void)[]} */
 const queued = [];
 
 /** @type {(signal: AbortSignal) => Promise<number>} */
-async function newStream(signal) {
+async function freeStream(signal) {
   while (open.size >= MAX_OPEN) {
     signal.throwIfAborted();
     await new Promise((resolve) => {
@@ -26,8 +25,9 @@ async function newStream(signal) {
       signal.addEventListener("abort", resolve, { once: true });
     });
   }
-  open.add(++streams);
-  return streams;
+  const stream = newStream();
+  open.add(stream);
+  return stream;
 }
 
 /** @param {number} stream */
@@ -70,7 +70,7 @@ async function fetch(input, init) {
     throw notSupported("Sending a provider's key with fetch", "the host keeps the key, and complete() needs none");
   let body = Buffer.from(await request.arrayBuffer()).toString("base64");
   for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
-    const stream = await newStream(signal);
+    const stream = await freeStream(signal);
     url.hash = "";
     const head = await ask("HttpOpen", { stream, method, url, headers: [...headers], body }, signal).catch((error) => {
       close(stream);

@@ -37,6 +37,14 @@ const typeboxMembers = {
     library("typebox").Type.Unsafe({ type: "string", enum: values, ...options }),
 };
 
+const subagentMembers = {
+  createAgentSession: (/** @type {object} */ options) => require("./subagents.cjs").createAgentSession(options),
+  get DefaultResourceLoader() {
+    return require("./subagent_loader.cjs").DefaultResourceLoader;
+  },
+  ModelRuntime: { create: async () => require("./subagents.cjs").modelRuntime },
+};
+
 function virtualModules() {
   const ai = layered(
     () => typeboxMembers,
@@ -45,7 +53,12 @@ function virtualModules() {
     bundle("ai"),
   );
   const pi = {
-    "pi-coding-agent": layered(() => require("./tools.cjs").builtinFactories, bundle("agent-light"), bundle("agent")),
+    "pi-coding-agent": layered(
+      () => require("./tools.cjs").builtinFactories,
+      () => subagentMembers,
+      bundle("agent-light"),
+      bundle("agent"),
+    ),
     "pi-agent-core": layered(bundle("agent-core")),
     "pi-tui": layered(bundle("tui")),
     ...Object.fromEntries(["", "/compat", "/models", "/oauth", "/providers/all"].map((part) => [`pi-ai${part}`, ai])),

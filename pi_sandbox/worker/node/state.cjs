@@ -4,6 +4,18 @@ const { tell } = require("./wire.cjs");
 
 /** @typedef {import("@earendil-works/pi-coding-agent").ToolDefinition<any, any, any>} Tool */
 
+/** @type {(tool: Tool) => object} A tool as the host knows it. */
+const toolSpec = (tool) => ({
+  name: tool.name,
+  description: tool.description ?? "",
+  parameters: tool.parameters,
+  label: tool.label,
+  promptSnippet: tool.promptSnippet,
+  promptGuidelines: tool.promptGuidelines,
+  sequential: tool.executionMode === "sequential",
+  defaultActive: tool.defaultActive ?? !["hidden", "codemode"].includes(tool.exposure ?? ""),
+});
+
 /** What one run of the extension's factory has registered. */
 class Registry {
   /** The host hears of nothing until the factory has returned, so a half-loaded extension leaves nothing behind. */
@@ -46,16 +58,7 @@ class Registry {
     const numbers = (/** @type {unknown[]} */ list) => [...list.keys()].filter((number) => list[number]);
     tell("Register", {
       handlers: Object.fromEntries([...this.handlers].map(([event, list]) => [event, numbers(list)])),
-      tools: tools.map((tool) => ({
-        name: tool.name,
-        description: tool.description ?? "",
-        parameters: tool.parameters,
-        label: tool.label,
-        promptSnippet: tool.promptSnippet,
-        promptGuidelines: tool.promptGuidelines,
-        sequential: tool.executionMode === "sequential",
-        defaultActive: tool.defaultActive ?? !["hidden", "codemode"].includes(tool.exposure ?? ""),
-      })),
+      tools: tools.map(toolSpec),
       commands: [...this.commands].map(([name, { description, getArgumentCompletions }]) => ({
         name,
         description,
@@ -85,4 +88,4 @@ const state = {
   views: new Map(),
 };
 
-module.exports = { Registry, state };
+module.exports = { Registry, state, toolSpec };

@@ -144,4 +144,8 @@ const reply = (id, value) => send(REPLY, id, "", value);
 /** @type {(id: number, problem: Problem) => void} */
 const fail = (id, problem) => send(ERROR, id, "", problem);
 
-module.exports = { HostError, listen, tell, ask, askSync, reply, fail };
+let lastStream = 0;
+/** All that the worker opens in the host shares one series of numbers. */
+const newStream = () => ++lastStream;
+
+module.exports = { HostError, newStream, listen, tell, ask, askSync, reply, fail };
