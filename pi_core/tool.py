@@ -1,10 +1,13 @@
 """What the agent needs of a tool, built in or from an extension."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from pi_core.abort import Signal
 from pi_core.messages import Content, Record, TextContent, Usage
+
+if TYPE_CHECKING:
+    # Workers import this module, and have no use for anyio.
+    from pi_core.abort import Signal
 
 # What every provider accepts.
 TOOL_NAME = r"[A-Za-z0-9_-]{1,64}"
@@ -67,7 +70,7 @@ class RunObserver:
     def run_started(self, prompt: str) -> None:
         """Before the run's first request."""
 
-    async def run_ended(self, signal: Signal) -> None:
+    async def run_ended(self, signal: "Signal") -> None:
         """Also after an abort or an error. The agent is not idle, and takes no prompt, until this returns.
 
         It is never cancelled: wait for a person in `signal.scope()`, which a further Escape or quitting ends.
