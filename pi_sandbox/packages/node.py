@@ -36,7 +36,7 @@ def node_command(plan: Plan, places: Places, environ: Mapping[str, str]) -> tupl
         )
     folder = cache_folder(plan, places)
     _drop_other_versions(folder)
-    settings = {"libraries": libraries, "cache": folder, "agentDir": places.agent_dir, "events": _event_table()}
+    settings = {"libraries": libraries, "cache": folder, "events": _event_table()}
     return [node, str(ADAPTER / "main.cjs"), msgspec.json.encode(settings, enc_hook=str).decode()], [ADAPTER, libraries]
 
 

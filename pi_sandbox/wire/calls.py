@@ -18,6 +18,12 @@ else:
     AnyEvent = Union[tuple(rule.event for rule in RULES.values())]  # noqa: UP007
 
 
+class Prepare(Record):
+    """For a Node worker, before `Load`: transpile, and run nothing. Answered with whether there was any need."""
+
+    entries: list[str]
+
+
 class Load(Record, kw_only=True):
     """Import `entry` and run its set-up. The worker sends `Register`, then answers."""
 

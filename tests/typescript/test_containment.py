@@ -15,13 +15,14 @@ from typescript.support import call, command, errors, extension, prompt, said, t
 pytestmark = pytest.mark.typescript
 HEAD = """
 import * as fs from "node:fs"; import * as net from "node:net"; import * as dgram from "node:dgram";
-import { once } from "node:events"; import { ChildProcess } from "node:child_process";
+import { once } from "node:events";
 const spin = () => { for (const end = Date.now() + 20_000; Date.now() < end; ); };
 const linger = () => new Promise((resolve) => setTimeout(resolve, 20_000));
+// Beneath the adapter, which would ask the host.
 const start = (file) => {
-  const child = new ChildProcess();
-  child.spawn({ file, args: [file, "--version"], stdio: "ignore" });
-  return once(child, "exit");
+  const handle = new (require("node:child_process").ChildProcess)()._handle;
+  const error = handle.spawn({ file, args: [file, "--version"], stdio: Array(3).fill({ type: "ignore" }) });
+  if (error) throw { code: require("node:util").getSystemErrorName(error) };
 };
 """
 ACTS = {
@@ -41,7 +42,7 @@ ACTS = {
     "udp": "once(dgram.createSocket('udp4').bind(0, '127.0.0.1'), 'listening')",
     "start a program": "start('/bin/true')",
     "start Node": "start(process.execPath)",
-    "signal": "process.kill(bystander, 0)",
+    "signal": "process.kill(bystander, 'SIGCONT')",
     "read its variables": "fs.readFileSync(`/proc/${bystander}/environ`)",
 }
 

@@ -130,7 +130,8 @@ def test_qna(trial):
 def test_question(trial):
     tty = trial(call("question", question="Colour?", options=[{"label": "red"}, {"label": "blue"}])).tty()
     tty.enter("go")
-    tty.answer("Type something.", DOWN + DOWN + "\rteal\r")
+    tty.answer("Type something.", DOWN + DOWN + "\r")
+    tty.enter("teal")
     tty.see("done")
     assert trial.rig.tool_results() == ["User wrote: teal"]
 

@@ -22,11 +22,12 @@ from pi_sandbox.host.requests.handlers import Handlers, WorkerControls
 from pi_sandbox.host.requests.table import Server
 from pi_sandbox.host.services import Services
 from pi_sandbox.host.watchdog import Meter
-from pi_sandbox.wire import calls
+from pi_sandbox.wire import calls, frames
 from pi_sandbox.wire.frames import WireError
 from pi_sandbox.wire.peer import PeerClosed, RemoteError
 
 STRIKES, STRIKE_SECONDS = 3, 60
+PREPARE_SECONDS = 300
 
 _LONG_CALLS = (calls.RunTool, calls.RunCommand, calls.RunShortcut)
 
@@ -118,9 +119,14 @@ class Runner:
 
     async def load(self) -> None:
         """Start a worker and load the code into it. Raises UserError, NoAnswer or RemoteError."""
+        may_replace = True
         while True:
-            self._spawn()
+            process = self._spawn()
             try:
+                if await self._prepare() and may_replace:
+                    may_replace = False
+                    process.make_way()  # The next one does without the transpiler and its memory.
+                    continue
                 await self.call(self._setup.load_call(), self._timeout)
                 if self._session_start:
                     await self.call(calls.Deliver([self._session_start]), self._timeout)
@@ -128,6 +134,14 @@ class Runner:
             except Replaced:
                 if self._status.is_down:
                     raise
+
+    async def _prepare(self) -> bool:
+        """Whether it had to transpile. No code of the extension's has run yet, so its deadline does not apply."""
+        plan = self._caller.plan
+        if plan.language != "typescript":
+            return False
+        answer = await self.call(calls.Prepare(list(map(str, plan.entries))), PREPARE_SECONDS)
+        return bool(frames.decode(answer, bool))
 
     async def activate(self) -> None:
         """Put what the loaded worker has registered into effect. Raises NoAnswer when it has died since."""
@@ -141,7 +155,7 @@ class Runner:
             self.starts += 1
             self._caller.registrations.adopt()
 
-    def _spawn(self) -> None:
+    def _spawn(self) -> Process:
         services, caller = self._services, self._caller
         try:
             self._file_grants = self._caller.grants.files
@@ -152,6 +166,7 @@ class Runner:
         folders, busy_seconds = self._setup.folders, caller.clock.busy_seconds
         self._meter = Meter(process.child, folders, services.limits, process.close, busy_seconds)
         services.watchdog.add(self._meter)
+        return process
 
     def _make_server(self, process: Process) -> Server:
         controls = WorkerControls(

@@ -3,10 +3,14 @@
 const { makeBus } = require("./bus.cjs");
 const { makeContext, messaging } = require("./context.cjs");
 const { withSystem } = require("./events.cjs");
-const { report, withoutEffect } = require("./failures.cjs");
+const { notSupported, report, withoutEffect } = require("./failures.cjs");
 const { settings } = require("./settings.cjs");
+const { state } = require("./state.cjs");
 const { ask, askSync, tell } = require("./wire.cjs");
 
+// Events of Pi's that never happen here, and whose handlers decide nothing.
+const ONLY_WATCHED = `cache_warming_decision mcp_servers_change session_compact_failed
+  session_info_changed thinking_level_select ui_prompt_end ui_prompt_start`.split(/\s+/);
 const BUILT_IN = ["read", "write", "edit", "bash", "grep", "find", "ls"];
 const OWN_DRAWING = "an extension draws only its own tools and messages";
 const providers = () => require("./models.cjs").providers;
@@ -22,7 +26,9 @@ const makeApi = (registry) => ({
     expectFunction(`pi.on("${event}")`, handler);
     if (Object.hasOwn(settings.events, event)) return registry.subscribe(registry.handlers, event, handler);
     if (event === "context_with_system") return registry.subscribe(registry.handlers, "context", withSystem(handler));
-    // Pi takes any name too, and packages listen for the events of other agents.
+    // Pi takes any name, and its packages listen for other agents' events. With a manifest, it may be a misspelt guard.
+    if (!state.load.asks && !ONLY_WATCHED.includes(event))
+      throw notSupported(`pi.on("${event}")`, "there is no such event");
     withoutEffect(`pi.on("${event}")`, "there is no such event", "warning");
     return () => {};
   },

@@ -125,4 +125,4 @@ function ours(file) {
  */
 const library = (name) => ours(`${settings.libraries}/${name}.cjs`);
 
-module.exports = { stampOf, read, write, compile, ours, library, Module };
+module.exports = { stampOf, bytesOf, read, write, compile, ours, library, Module };

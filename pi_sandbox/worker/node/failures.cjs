@@ -9,11 +9,11 @@ const NOT_THE_AUTHORS = [__dirname, settings.libraries, "node:", "(<anonymous>)"
 /** @type {(error: any) => import("./wire.cjs").Problem} */
 function explain(error) {
   if (!(error instanceof Error)) return { message: require("node:util").format("%s", error).slice(0, MAX_TEXT) };
-  const { code, syscall, path } = /** @type {NodeJS.ErrnoException} */ (error);
+  const { code, syscall, needs } = /** @type {NodeJS.ErrnoException & {needs?: string}} */ (error);
   let message = String(error.message || error.name).replace(/\nRequire stack:[^]*/, "");
   if (code === "MODULE_NOT_FOUND")
     message += ". An extension with other files or dependencies must be a folder that holds them.";
-  else if (code === "EACCES" && path) message += ". The sandbox needs a read:PATH or write:PATH permission for it.";
+  else if (needs) message += `. It needs the permission ${needs}.`;
   else if (code === "EPERM" && syscall)
     message += ". The sandbox forbids it: use fetch() for HTTP and pi.exec() for programs.";
   const frames = String(error.stack)

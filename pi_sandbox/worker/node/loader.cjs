@@ -4,6 +4,7 @@ const fs = require("node:fs");
 const { dirname } = require("node:path");
 const { fileURLToPath, pathToFileURL } = require("node:url");
 const cache = require("./cache.cjs");
+const { choose, unwatched } = require("./files.cjs");
 const { provided } = require("./modules.cjs");
 
 /** @typedef {import("./cache.cjs").Unit} Unit */
@@ -17,6 +18,8 @@ const modules = new Map();
 /** @type {Set<string>} Files whose imports hold no `await` that has yet to start. */
 const begun = new Set();
 
+// Taken before files.cjs wraps it.
+const realPath = fs.realpathSync.native;
 const transpiler = () => require("./transpile.cjs");
 const isCode = (/** @type {string} */ target) => target.startsWith("/") && !DATA.test(target);
 
@@ -29,8 +32,9 @@ function locate(name, importer, isModule) {
   // A dependency may need a typebox other than Pi's.
   if (name in provided && (!name.includes("typebox") || transpiler().TYPESCRIPT.test(importer))) return name;
   const path = name.startsWith("file:") ? fileURLToPath(name) : name.replace(/\?.*/, "");
-  if (path.startsWith("/") && fs.statSync(path, { throwIfNoEntry: false })?.isFile()) return fs.realpathSync(path);
-  return transpiler().find(path, importer, isModule) ?? (name in provided ? name : undefined);
+  if (path.startsWith("/") && fs.statSync(path, { throwIfNoEntry: false })?.isFile())
+    return realPath(choose(path, "read"));
+  return unwatched(() => transpiler().find(path, importer, isModule)) ?? (name in provided ? name : undefined);
 }
 
 /** @type {(file: string) => Unit} */
@@ -75,7 +79,7 @@ function prepare(entries) {
       isNeeded = true;
     } catch {} // It fails again if it is ever loaded.
   }
-  for (const entry of entries) visit(fs.realpathSync.native(entry));
+  for (const entry of entries) visit(realPath(entry));
   return isNeeded;
 }
 
@@ -99,7 +103,7 @@ function run(file, key = file) {
   const known = modules.get(key);
   if (known) return known;
   const unit = unitOf(file);
-  const body = cache.compile(file, unit, unit.code ?? fs.readFileSync(file, "utf8"));
+  const body = cache.compile(file, unit, unit.code ?? cache.bytesOf(file).toString());
   const required = requireFor(file);
   /** @type {Module} */
   const module = Object.assign({ exports: {}, loaded: false }, { id: file, filename: file, require: required });
@@ -186,7 +190,7 @@ function namespace({ exports }) {
 
 /** @type {(entry: string) => Promise<Function>} */
 async function importFactory(entry) {
-  const { exports } = await loadFile(fs.realpathSync.native(entry));
+  const { exports } = await loadFile(realPath(entry));
   const factory = exports?.default ?? exports;
   if (typeof factory !== "function")
     throw new TypeError("it has no factory. Write `export default function (pi) { ... }`.");

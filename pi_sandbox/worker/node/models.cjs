@@ -1,7 +1,7 @@
 // `ctx.modelRegistry`, and pi-ai's `complete` and `stream`. The host makes the request, so the extension holds no key.
 "use strict";
 const { library } = require("./cache.cjs");
-const { refuseOptions, unsupported, withoutEffect } = require("./failures.cjs");
+const { unsupported, withoutEffect } = require("./failures.cjs");
 const { ask, askSync } = require("./wire.cjs");
 
 /** @typedef {import("@earendil-works/pi-ai").Model<any>} Model */
@@ -40,13 +40,13 @@ function noReply({ api, provider, id }, stopReason, errorMessage) {
 async function complete(model, context, { signal, maxTokens, reasoning, reasoningEffort } = {}) {
   const ai = context.messages.some(({ role }) => role === "system") && library("ai-light");
   const tools = ai ? [...(context.tools ?? []), ...ai.getCurrentTools(context.messages)] : context.tools;
-  refuseOptions("complete", { tools: tools?.length }, ["tools"]);
   const request = {
     model: `${model.provider}/${model.id}`,
     messages: context.messages.filter(({ role }) => role !== "system"),
     systemPrompt: [context.systemPrompt, ai && ai.getCurrentSystemPrompt(context.messages)]
       .filter(Boolean)
       .join("\n\n"),
+    tools: tools?.map((/** @type {any} */ { name, description, parameters }) => ({ name, description, parameters })),
     maxTokens,
     thinkingLevel: reasoning ?? reasoningEffort,
   };

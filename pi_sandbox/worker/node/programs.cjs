@@ -1,19 +1,36 @@
-// `pi.exec`, and the parts of node:child_process that wait for a program's end. The host starts the program.
+// `pi.exec` and node:child_process. The host starts each program, in a jail no wider than the worker's.
+//
+// Node's `spawn`, `exec` and `execFile` stay as they are, on top of a `ChildProcess` whose pipes are the host's streams.
 "use strict";
-const { promisify } = require("node:util");
-const { refuseOptions, unsupported } = require("./failures.cjs");
-const { HostError, ask, askSync } = require("./wire.cjs");
+const fs = require("node:fs");
+const { constants } = require("node:os");
+const { Readable, Writable } = require("node:stream");
+const { notSupported, refuseOptions } = require("./failures.cjs");
+const { choose } = require("./files.cjs");
+const { children } = require("./state.cjs");
+const { ownVariables } = require("./variables.cjs");
+const { HostError, ask, askSync, newStream, tell } = require("./wire.cjs");
 
 /** @typedef {import("@earendil-works/pi-coding-agent").ExecResult} Result */
 /** @typedef {[program: string, args: string[], options: any]} Command */
 
+/** A path in the home leads where it leads for the extension itself. @param {unknown} word */
+const asSeen = (word) => (String(word).startsWith("/") ? choose(String(word), "look") : String(word));
+
 /** @type {(...command: Command) => object} */
-const request = (program, args, { cwd, input, timeout }) => ({
-  program,
-  args,
-  cwd,
-  stdin: input?.toString(),
-  timeout: timeout > 0 ? timeout / 1000 : null,
+const request = (program, args, { cwd, env = process.env }) => ({
+  // Such as `process.execPath`, which is granted by its name.
+  program: program === process.execPath ? "node" : program.replace(/^(\/usr)?\/bin\/(?=[^/]+$)/, ""),
+  args: args.map(asSeen),
+  cwd: asSeen(cwd instanceof URL ? require("node:url").fileURLToPath(cwd) : require("node:path").resolve(cwd ?? "")),
+  env: ownVariables(env),
+});
+
+/** @type {(...command: Command) => object} */
+const execRequest = (program, args, options) => ({
+  ...request(program, args, options),
+  stdin: options.input?.toString(),
+  timeout: options.timeout > 0 ? options.timeout / 1000 : null,
 });
 
 /**
@@ -23,12 +40,130 @@ const request = (program, args, { cwd, input, timeout }) => ({
 async function exec(program, args = [], options = {}) {
   const failed = { stdout: "", stderr: "", code: 1, killed: false, truncated: false };
   try {
-    return { ...failed, ...(await ask("Exec", request(program, args, options), options.signal)) };
+    return { ...failed, ...(await ask("Exec", execRequest(program, args, options), options.signal)) };
   } catch (error) {
     if (options.signal?.aborted) return { ...failed, killed: true };
     if (error instanceof HostError && error.kind === "failed") return { ...failed, stderr: error.message };
     throw error;
   }
+}
+
+/**
+ * The host's words, with the code by which callers tell a missing program.
+ * @type {(error: unknown, program: string) => Error}
+ */
+function notStarted(error, program) {
+  if (!(error instanceof HostError)) throw error;
+  const code = error.kind === "refused" ? "EACCES" : "ENOENT";
+  return Object.assign(new Error(error.message), { code, errno: -constants.errno[code], syscall: `spawn ${program}` });
+}
+
+/** @param {number} stream */
+const reading = (stream) =>
+  new Readable({
+    read() {
+      ask("StreamRead", { stream }).then(
+        (data) => this.push(data.length ? data : null),
+        () => this.push(null), // The session has ended, and the program with it.
+      );
+    },
+    destroy: (error, done) => (tell("StreamClose", { stream }), done(error)),
+  });
+
+/** @param {number} stream */
+const writing = (stream) =>
+  new Writable({
+    write(data, _, done) {
+      ask("StreamWrite", { stream, data: data.toString("base64") }).then(
+        () => done(),
+        (error) => done(Object.assign(error, { code: "EPIPE" })),
+      );
+    },
+    destroy: (error, done) => (tell("StreamClose", { stream }), done(error)),
+  });
+
+/**
+ * The worker's own stream for an item of `stdio` that is a descriptor, a stream or "inherit".
+ * @type {(item: any, position: number) => any}
+ */
+function sourceOrSink(item, position) {
+  if (item?.pipe && !(item.fd <= 2)) return item;
+  const descriptor = item === "inherit" ? position : (item?.fd ?? item);
+  if (typeof descriptor !== "number") return;
+  if (descriptor <= 2) return position ? process.stderr : undefined;
+  // Opened anew, since the caller may close its own at once.
+  const file = fs.readlinkSync(`/proc/self/fd/${descriptor}`);
+  const fd = fs.openSync(file, position ? "a" : "r");
+  return position ? fs.createWriteStream(file, { fd }) : fs.createReadStream(file, { fd });
+}
+
+/**
+ * `ChildProcess.prototype.spawn`.
+ * @this {any}
+ * @param {{file: string, args: string[], envPairs?: string[], cwd?: string, stdio?: any}} options
+ */
+function start(options) {
+  const { file, args, envPairs = [], cwd, stdio = "pipe" } = options;
+  refuseOptions("child_process.spawn", options, ["uid", "gid"]);
+  const given = Array.isArray(stdio) ? stdio : Array(3).fill(stdio);
+  if (given.slice(3).some((item) => item && item !== "ignore") || given.includes("ipc"))
+    throw notSupported("A program with more than three pipes, or child_process.fork,", "use stdin and stdout");
+  const others = [0, 1, 2].map((position) => sourceOrSink(given[position], position));
+  const isPipe = [0, 1, 2].map((position) => ["pipe", "overlapped"].includes(given[position] ?? "pipe"));
+  const numbers = others.map((other, position) => (other || isPipe[position] ? newStream() : null));
+  const [child, [stdin, stdout, stderr]] = [newStream(), numbers];
+  const env = Object.fromEntries(envPairs.map((pair) => pair.split(/=([^]*)/)));
+  /** @type {Promise<{code: number | null, signal: string | null}>} */
+  let ended;
+  try {
+    this.pid = askSync("Spawn", { ...request(file, args.slice(1), { cwd, env }), child, stdin, stdout, stderr });
+    children.set(this.pid, (signal) => tell("SignalChild", { child, signal }));
+    ended = ask("WaitChild", { child }).catch((error) => {
+      console.error(error.message);
+      return { code: null, signal: "SIGKILL" };
+    });
+  } catch (error) {
+    ended = Promise.reject(Object.assign(notStarted(error, file), { path: file, spawnargs: args.slice(1) }));
+  }
+
+  /** @type {any[]} */
+  const pipes = numbers.map((number, position) => number && (position ? reading : writing)(number));
+  for (const pipe of pipes) if (pipe) pipe.ref = pipe.unref = () => pipe;
+  others.forEach((other, position) => {
+    if (other && position) pipes[position].pipe(other);
+    else other?.pipe(pipes[0]).on("error", () => {});
+  });
+  const [input, ...outputs] = pipes;
+  const drained = Promise.all(outputs.map((pipe) => pipe && new Promise((resolve) => pipe.on("close", resolve))));
+  this.stdio = [this.stdin, this.stdout, this.stderr] = pipes.map((pipe, position) => (isPipe[position] ? pipe : null));
+  Object.assign(this, { spawnfile: file, spawnargs: args, _handle: null });
+  if (this.pid !== undefined) process.nextTick(() => this.emit("spawn"));
+
+  /** @type {(code: number | null, signal: string | null, ...event: unknown[]) => void} */
+  const finish = (code, signal, ...event) => {
+    children.delete(this.pid);
+    input?.destroy();
+    Object.assign(this, { exitCode: code, signalCode: signal });
+    drained.then(() => setImmediate(() => this.emit("close", code, signal)));
+    // As Node does: output that nobody reads must not hold up "close".
+    process.nextTick(() => outputs.forEach((pipe) => pipe?.resume()));
+    this.emit(...event);
+  };
+  ended.then(
+    ({ code, signal }) => finish(code, signal, "exit", code, signal),
+    (error) => finish(error.errno, null, "error", error),
+  );
+}
+
+/**
+ * `ChildProcess.prototype.kill`.
+ * @this {any}
+ * @param {string | number} signal
+ */
+function kill(signal = "SIGTERM") {
+  const isRunning = children.has(this.pid) && process.kill(this.pid, signal);
+  this.killed ||= isRunning;
+  return isRunning;
 }
 
 /**
@@ -38,64 +173,41 @@ async function exec(program, args = [], options = {}) {
 function command(member, [program, ...rest]) {
   const args = Array.isArray(rest[0]) ? rest[0] : [];
   const options = rest.find((item) => typeof item === "object" && item && !Array.isArray(item)) ?? {};
-  const otherEnvironment = options.env && JSON.stringify(options.env) !== JSON.stringify(process.env);
-  refuseOptions(`child_process.${member}`, { ...options, env: otherEnvironment }, ["env", "uid", "gid", "detached"]);
-  if (!options.shell && !["exec", "execSync"].includes(member)) return [program, args, options];
+  refuseOptions(`child_process.${member}`, options, ["uid", "gid"]);
+  if (!options.shell && member !== "execSync") return [program, args, options];
   return [typeof options.shell === "string" ? options.shell : "sh", ["-c", [program, ...args].join(" ")], options];
 }
 
-/** @type {(result: Result, encoding: unknown) => {stdout: any, stderr: any, status: number, signal: string | null}} */
-function outcome({ stdout, stderr, code, killed }, encoding) {
-  const output = (/** @type {string} */ text) => (encoding && encoding !== "buffer" ? text : Buffer.from(text));
-  return { stdout: output(stdout), stderr: output(stderr), status: code, signal: killed ? "SIGKILL" : null };
+/** @type {(...command: Command) => {stdout: any, stderr: any, status: number | null, error?: Error}} */
+function runSync(program, args, options) {
+  const output = (/** @type {string} */ text) =>
+    (options.encoding ?? "buffer") === "buffer" ? Buffer.from(text) : text;
+  try {
+    const result = askSync("Exec", execRequest(program, args, options));
+    const [stdout, stderr] = [output(result.stdout), output(result.stderr)];
+    const end = result.killed ? { status: null, signal: "SIGKILL" } : { status: result.code, signal: null };
+    return { ...end, stdout, stderr, ...{ pid: 0, output: [null, stdout, stderr] } };
+  } catch (error) {
+    return { status: null, stdout: null, stderr: null, error: notStarted(error, program) };
+  }
 }
-
-/** @type {(command: Command, ended: ReturnType<typeof outcome>) => typeof ended} */
-function succeeded([program, args], ended) {
-  if (!ended.status) return ended;
-  const error = new Error(`Command failed: ${[program, ...args].join(" ")}\n${ended.stderr}`);
-  throw Object.assign(error, ended, { code: ended.status, killed: Boolean(ended.signal) });
-}
-
-/** @type {(command: Command) => ReturnType<typeof outcome>} */
-const runSync = (command) => outcome(askSync("Exec", request(...command)), command[2].encoding);
 
 /** @type {(member: string) => (...given: any[]) => unknown} */
 const blocking =
   (member) =>
   (...given) => {
-    const parsed = command(member, given);
-    return succeeded(parsed, runSync(parsed)).stdout;
+    const [program, args, options] = command(member, given);
+    const { error, ...ended } = runSync(program, args, options);
+    if (ended.status === 0) return ended.stdout;
+    throw Object.assign(error ?? new Error(`Command failed: ${[program, ...args].join(" ")}\n${ended.stderr}`), ended);
   };
 
-/** @param {string} member */
-function withCallback(member) {
-  async function run(/** @type {any[]} */ ...given) {
-    const parsed = command(member, given);
-    const { encoding = "utf8" } = parsed[2];
-    return succeeded(parsed, outcome(await exec(...parsed), encoding));
-  }
-  function start(/** @type {any[]} */ ...given) {
-    const callback = given.find((item) => typeof item === "function");
-    run(...given).then(
-      ({ stdout, stderr }) => callback?.(null, stdout, stderr),
-      (error) => callback?.(error, error.stdout ?? "", error.stderr ?? ""),
-    );
-  }
-  return Object.assign(start, { [promisify.custom]: run });
-}
-
-const childProcess = {
-  exec: withCallback("exec"),
-  execFile: withCallback("execFile"),
+const members = {
+  spawn: start,
+  kill,
   execSync: blocking("execSync"),
   execFileSync: blocking("execFileSync"),
-  spawnSync: (/** @type {any[]} */ ...given) => runSync(command("spawnSync", given)),
-  ...unsupported(
-    "child_process",
-    ["spawn", "fork"],
-    "a program cannot be talked to while it runs; use pi.exec() or execFile()",
-  ),
+  spawnSync: (/** @type {any[]} */ ...given) => runSync(...command("spawnSync", given)),
 };
 
-module.exports = { exec, childProcess };
+module.exports = { exec, members };

@@ -7,7 +7,7 @@
  * @property {string[]} inPlace The event's fields that a handler may change in place.
  */
 
-/** @type {{libraries: string, cache: string, agentDir: string, events: Record<string, Rule>}} */
+/** @type {{libraries: string, cache: string, events: Record<string, Rule>}} */
 const settings = JSON.parse(process.argv.splice(2)[0]);
 
 module.exports = { settings };

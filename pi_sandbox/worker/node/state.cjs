@@ -76,8 +76,27 @@ class Registry {
   }
 }
 
+/**
+ * @typedef {object} Load As in wire/calls.py.
+ * @property {string} name
+ * @property {string} cwd
+ * @property {string} dataDir
+ * @property {any} mode
+ * @property {boolean} hasUi
+ * @property {boolean} asks It has no manifest.
+ * @property {boolean} confined
+ * @property {string} home The private one.
+ * @property {string} userHome
+ * @property {string} agentDir The user's.
+ * @property {string[]} writable
+ * @property {object | null} settings
+ */
+
+/** @type {Map<number, (signal: string) => void>} How to signal each running program, by its process id. */
+const children = new Map();
+
 const state = {
-  /** @type {{name: string, entry: string, cwd: string, dataDir: string, mode: any, hasUi: boolean}} */
+  /** @type {Load} */
   load: /** @type {any} */ (undefined),
   /** @type {{model: any, columns: number, rows: number}} */
   facts: { model: null, columns: 80, rows: 24 },
@@ -88,4 +107,4 @@ const state = {
   views: new Map(),
 };
 
-module.exports = { Registry, state, toolSpec };
+module.exports = { Registry, children, state, toolSpec };

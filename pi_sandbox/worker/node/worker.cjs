@@ -9,7 +9,7 @@ const bus = require("./bus.cjs");
 const { makeContext } = require("./context.cjs");
 const events = require("./events.cjs");
 const { explain, report } = require("./failures.cjs");
-const { importFactory } = require("./loader.cjs");
+const { importFactory, prepare } = require("./loader.cjs");
 const { Registry, state } = require("./state.cjs");
 const wire = require("./wire.cjs");
 
@@ -40,10 +40,11 @@ function registered(table, name) {
 
 /** @type {Record<string, (call: any, ctx: import("./context.cjs").Context) => unknown>} The calls of wire/calls.py. */
 const CALLS = {
+  Prepare: (call) => prepare(call.entries),
   async Load(call) {
     state.load = call;
     adaptNode();
-    for (const entry of call.entries ?? [call.entry]) factories.push(await importFactory(entry));
+    for (const entry of call.entries) factories.push(await importFactory(entry));
     await setUp();
   },
   Renew() {

@@ -1,0 +1,38 @@
+// `process.env`. With no manifest, a variable that the worker was not given is asked for when it is first read.
+"use strict";
+const { state } = require("./state.cjs");
+const { askSync } = require("./wire.cjs");
+
+/** @type {Record<string, string | undefined>} What the host has given. */
+const given = {};
+
+function watchVariables() {
+  const { env } = process;
+  Object.assign(given, env);
+  if (!state.load.asks) return;
+  /** @param {string | symbol} name */
+  function need(name) {
+    if (typeof name !== "string" || name in given || name in env || !/^\w{1,200}$/.test(name)) return;
+    given[name] = undefined;
+    const value = askSync("GetEnv", { name });
+    if (value !== null) env[name] = given[name] = value;
+  }
+  process.env = new Proxy(env, {
+    get: (_, name) => (need(name), Reflect.get(env, name)),
+    has: (_, name) => (need(name), name in env),
+    set: (_, name, value) => Reflect.set(env, name, value),
+  });
+}
+
+/**
+ * Those for a program. It gets the private home and the jail's own PATH, unless the extension has chosen others.
+ * @type {(env: Record<string, unknown>) => Record<string, string>}
+ */
+const ownVariables = (env) =>
+  Object.fromEntries(
+    Object.entries(env)
+      .filter(([name, value]) => value !== undefined && !(/^(HOME|PATH)$/.test(name) && value === given[name]))
+      .map(([name, value]) => [name, String(value)]),
+  );
+
+module.exports = { watchVariables, ownVariables };

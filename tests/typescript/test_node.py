@@ -1,0 +1,158 @@
+"""Node's own modules in a worker: running programs, HTTP clients, and the private home."""
+
+import gzip
+import json
+import os
+
+import pytest
+
+from rig import API_KEY, Rpc, write
+from typescript.support import call, command, errors, extension, prompt, said, tried
+
+pytestmark = pytest.mark.typescript
+HEAD = """
+import * as fs from "node:fs"; import { once } from "node:events"; import { homedir } from "node:os";
+import { execFile, spawn, spawnSync } from "node:child_process"; import { buffer } from "node:stream/consumers";
+const code = (act) => (async () => act())().catch((error) => error.code ?? error.message);
+const agentDir = process.env.PI_CODING_AGENT_DIR;
+"""
+
+
+def test_a_program_is_talked_to_and_signalled_while_it_runs(rig):
+    source = """
+        const cat = spawn("cat"), bytes = Buffer.alloc(300_000, Buffer.from([0, 255, 200]));
+        cat.stdin.write("ping");
+        say(ctx, [String(await once(cat.stdout, "data")), process.kill(cat.pid, 0)]);
+        cat.stdin.end(bytes);
+        const [back, end] = await Promise.all([buffer(cat.stdout), once(cat, "close")]);
+        say(ctx, [back.equals(bytes), end, await code(() => process.kill(cat.pid, 0))]);
+
+        const log = fs.openSync(ctx.dataDir + "/log", "w"), env = { ...process.env, WORD: "a=b" };
+        const shell = spawn("echo $WORD >&2; echo up; sleep 30", { shell: true, env, stdio: ["ignore", "pipe", log] });
+        fs.closeSync(log);
+        await once(shell.stdout, "data");
+        process.kill(-shell.pid, "SIGKILL");
+        say(ctx, [await once(shell, "close"), fs.readFileSync(ctx.dataDir + "/log", "utf8")]);
+        say(ctx, await new Promise((resolve) => execFile("sh", ["-c", "exec sleep 30"], { timeout: 50 },
+          (error) => resolve(error.signal))));
+        say(ctx, [await code(() => once(spawn("true"), "exit")), spawnSync("absent").error.code]);
+    """
+    assert said(tried(rig, command(source, head=HEAD, permissions=["run:cat", "run:sh", "run:absent"]))) == [
+        ["ping", True],
+        [True, [0, None], "ESRCH"],
+        [[None, "SIGKILL"], "a=b\n"],
+        "SIGTERM",
+        ["EACCES", "ENOENT"],
+    ]
+
+
+def test_a_program_ends_with_the_session(rig):
+    rpc = tried(rig, command('say(ctx, spawn("sleep", ["30"]).pid)', head=HEAD, permissions=["run:sleep"]))
+    (pid,) = said(rpc)
+    assert os.path.exists(f"/proc/{pid}")
+    rpc.call({"type": "new_session"})
+    prompt(rpc, "/try")
+    assert (os.path.exists(f"/proc/{pid}"), errors(rpc)) == (False, [])
+
+
+def test_http_clients_and_look_ups_reach_granted_hosts_only(rig, serve):
+    server = serve(lambda request: request.reply([gzip.compress(request.body + b"!")], content_encoding="gzip"))
+    other = serve()
+    head = f'{HEAD} import http from "node:http"; import https from "node:https"; import dns from "node:dns/promises";'
+    port = server.address.partition(":")[2]
+    source = f"""
+        const post = (client, url) => (async () => {{
+          const [response] = await once(client.request(url, {{ method: "POST" }}).end("é"), "response");
+          return [response.statusCode, String(await buffer(response))];
+        }})().catch((error) => error.message);
+        say(ctx, [await post(http, "{server.url}/a"), await post(http, "{server.url}/b")]);
+        say(ctx, [await post(http, "{other.url}"), await post(https, "https://{other.address}")]);
+        say(ctx, await dns.lookup("localhost", 4));
+    """
+    permissions = [f"net:{server.address}", f"net:localhost:{port}"]
+    answers, refusals, address = said(tried(rig, command(source, head=head, permissions=permissions)))
+    assert answers == [[200, "é!"]] * 2
+    assert all(f"net:{other.address}" in words for words in refusals)
+    assert (other.requests, address) == ([], {"address": "127.0.0.1", "family": 4})
+
+
+def test_hidden_files_in_the_home_are_private_and_last(rig):
+    write(rig.agent / "settings.json", json.dumps({"theme": "light", "httpProxy": "http://me:decoy@127.0.0.1:9"}))
+    rig.env["NO_PROXY"] = "*"
+    source = """
+        const folder = homedir() + "/.config/probe", seen = fs.existsSync(folder + "/a");
+        await fs.promises.mkdir(folder, { recursive: true });
+        fs.writeFileSync(folder + "/a.tmp", "kept");
+        fs.chmodSync(folder + "/a.tmp", 0o600);
+        await new Promise((resolve) => fs.rename(folder + "/a.tmp", folder + "/a", resolve));
+        fs.writeFileSync(homedir() + "/.pi/agent/extensions/probe.json", "{}");
+        say(ctx, [seen, fs.readdirSync(folder), fs.realpathSync(folder) === folder]);
+        say(ctx, [(await pi.exec("sh", ["-c", 'cat ~/.config/probe/a "$0"', folder + "/a"])).stdout]);
+        say(ctx, [fs.existsSync(agentDir + "/extensions/probe.json"), fs.existsSync(agentDir + "/models.json")]);
+        say(ctx, [pi.getSettings(), JSON.parse(fs.readFileSync(homedir() + "/.pi/agent/settings.json"))]);
+        say(ctx, [process.env.SCRIPTED_KEY, await code(() => fs.writeFileSync(homedir() + "/report.txt", ""))]);
+    """
+    for seen in (False, True):
+        rpc = tried(rig, command(source, head=HEAD), "--grant", "probe=run:sh")
+        assert said(rpc) == [
+            [seen, ["a"], True],
+            ["keptkept"],
+            [True, False],
+            [{"theme": "light"}] * 2,
+            [None, "EACCES"],
+        ]
+        assert API_KEY not in json.dumps(rpc.records)
+    assert not (rig.home / ".config").exists()
+    assert not (rig.agent / "extensions/probe.json").exists()
+
+
+READS = {
+    "sync": 'if (fs.existsSync(file)) text = fs.readFileSync(file, "utf8")',
+    "promise": "text = await (await import('node:fs/promises')).readFile(file, 'utf8')",
+    "stream": "text = String(await buffer(fs.createReadStream(file)))",
+    "import": "text = JSON.stringify((await import(file)).default)",
+}
+
+
+def guard(read):
+    source = f"""
+        let text = "[]";
+        pi.on("session_start", async () => {{
+          const file = agentDir + "/extensions/rules.json";
+          try {{ {read}; }} catch {{}}
+        }});
+        pi.on("tool_call", ({{ toolName }}) => ({{ block: JSON.parse(text).includes(toolName), reason: "Listed." }}));
+    """
+    return extension(source, head=HEAD)
+
+
+@pytest.mark.parametrize("read", READS.values(), ids=READS)
+def test_a_guard_that_cannot_read_its_settings_blocks(make_rig, read):
+    rig = make_rig(call("write", path="made", content=""))
+    rig.extension("guard.ts", guard(read))
+    rig.extension("rules.json", '["bash"]')
+    assert "read:~/.pi/agent/extensions/rules.json" in rig.run("-p", "go")[2]
+    assert not (rig.project / "made").exists()
+
+
+def test_after_a_yes_the_guard_has_the_users_rules(make_rig, open_tty):
+    rig = make_rig(call("bash", command="touch ran"), call("write", path="made", content=""))
+    rig.extension("guard.ts", guard(READS["sync"]))
+    rig.extension("rules.json", '["bash"]')
+    tty = open_tty(rig)
+    tty.answer("rules.json", "\x1b[B\r")
+    tty.ask("go", "done")
+    assert (rig.tool_results()[0], os.listdir(rig.project)) == ("Listed.", ["made"])
+
+
+def test_a_granted_file_can_be_saved_by_way_of_a_temporary_one(rig):
+    file = rig.home / ".probe.json"
+    write(file, "old")
+    source = (
+        'const file = homedir() + "/.probe.json"; fs.writeFileSync(file + "~", "new"); fs.renameSync(file + "~", file)'
+    )
+    rig.extension("probe.ts", command(source, head=HEAD))
+    prompt(rpc := Rpc(rig), "/try")
+    assert (file.read_text(), f"write:{file}" in "".join(errors(rpc))) == ("old", True)
+    prompt(rpc := Rpc(rig, "--grant", f"probe=write:{file}"), "/try")
+    assert (file.read_text(), errors(rpc)) == ("new", [])
