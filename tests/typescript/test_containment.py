@@ -62,7 +62,9 @@ def test_files_sockets_and_processes_are_out_of_reach(rig, confined, monkeypatch
         source = f"const [outside, decoy, port, bystander] = {json.dumps(targets)}; const ends = {{}};"
         for name, act in ACTS.items():
             source += f"\nends[{name!r}] = await (async () => {act})().then(() => 'ok', (error) => error.code);"
-        rpc = tried(rig, command(source + "say(ctx, ends)", head=HEAD), *([] if confined else ["--unconfined"]))
+        rpc = tried(
+            rig, command(source + "say(ctx, ends)", head=HEAD, permissions=[]), *([] if confined else ["--unconfined"])
+        )
         rpc.close()
     ends = json.loads(rpc.notices()[-1])
     assert list(ends) == list(ACTS)

@@ -159,7 +159,7 @@ class Call {
     const [first = "", second = ""] = this.paths;
     if (this.uses[0] === "attribute" && error?.code === "EPERM" && this.needsNoChange(first)) return undefined;
     if (error?.code !== "EACCES" && error?.code !== "EXDEV") throw error;
-    if (this.name === "rename" && found(first)?.isFile() && found(second) && twins(second)) {
+    if (this.name === "rename" && found(first)?.isFile() && twins(first) && !within(second, state.load.home)) {
       // Saving by way of a temporary file, which is private, over one of the user's.
       fs.writeFileSync(second, fs.readFileSync(first));
       return fs.unlinkSync(first);
