@@ -29,5 +29,6 @@ async def run(link: Link, request: RunSubagent, on_event: Callable[[SubagentEven
                 if on_event and isawaitable(pending := on_event(item)):
                     await pending
     finally:
-        # This also stops a subagent whose caller has been cancelled.
-        link.send(StreamClose(request.stream))
+        # This also stops a subagent whose caller has been cancelled. It comes after the code that takes the answer,
+        # since the agent may be idle from then on.
+        link.loop.call_soon(link.send, StreamClose(request.stream))

@@ -7,7 +7,9 @@ import anyio
 from pi_core.agent.agent import Agent, ExtensionHost
 from pi_core.agent.conversation import Conversation
 from pi_core.agent.project import Project
+from pi_core.agent.subagent import Subagent, Task
 from pi_core.agent.toolset import ToolChoice
+from pi_core.messages import UserMessage
 from pi_core.providers.models import Models
 from pi_core.resources.loader import ResourceOptions
 from pi_core.sessions.session import Session
@@ -88,3 +90,29 @@ def test_its_question_does_not_hold_up_quitting(tmp_path):
         await agent.lifecycle.shutdown()
 
     assert observe(tmp_path, ["one"], act) == ["go", "asking", "dismissed", "settled"]
+
+
+class NoLimit:
+    def reserve_tokens(self, prompt, answer):
+        return answer
+
+    def settle_tokens(self, reserved, used):
+        pass
+
+
+def test_a_subagent_and_the_runs_that_it_overlaps_count_as_one(tmp_path):
+    async def act(agent):
+        task = Task(name="x", prompt=UserMessage("child"), model=agent.model, thinking_level="off", tools=frozenset())
+        child = Subagent(agent, task, NoLimit())
+        agent.spawn(child.run)
+        await anyio.wait_all_tasks_blocked()
+        await agent.submit("parent")
+        await anyio.wait_all_tasks_blocked()
+        assert not agent.running and not agent.idle
+        child.abort()
+        await anyio.wait_all_tasks_blocked()
+        assert not agent.idle
+        agent.abort()
+        await agent.wait_for_idle()
+
+    assert observe(tmp_path, [{"stall": True}, "one"], act) == ["child", "settled", "asking", "dismissed"]

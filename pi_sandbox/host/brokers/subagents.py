@@ -19,6 +19,7 @@ from pi_sandbox.wire.subagents import SubagentEnd, SubagentEvent, SubagentQuesti
 
 # A subagent whose worker leaves this much unread is stopped.
 MAX_UNREAD_BYTES = 16 << 20
+_HANDOVER_SECONDS = 1
 _FORWARDED = get_args(SubagentEvent)
 
 
@@ -83,13 +84,18 @@ class WorkerTool:
 class SubagentStream(Stream):
     def __init__(self, task: Task, outlet: Outlet, start: Callable[[Task], Subagent]) -> None:
         self.outlet, self.subagent, self.ended = outlet, start(task), False
-        self._closed, self._overflowed = False, False
+        self._closed, self._overflowed = asyncio.Event(), False
         self.subagent.subscribe(self._hear)
 
     async def run(self) -> None:
         failure = await self.subagent.run()
         self.ended = True
         self.outlet.put(SubagentEnd("its extension stopped reading its events" if self._overflowed else failure))
+
+    async def wait_for_handover(self) -> None:
+        """Gives the worker a moment to take the answer, before print mode finds the agent idle and ends."""
+        with anyio.move_on_after(_HANDOVER_SECONDS):
+            await self._closed.wait()
 
     def steer(self, request: r.SteerSubagent) -> None:
         if self.ended:
@@ -100,12 +106,12 @@ class SubagentStream(Stream):
         return b"" if self.ended and not self.outlet.unread_bytes else await self.outlet.take()
 
     async def aclose(self) -> None:
-        self._closed = True
+        self._closed.set()
         self.subagent.abort()
 
     def _hear(self, event: Event) -> None:
         unread = self.outlet.unread_bytes
-        if self._closed or (unread and event.type == "tool_execution_update"):
+        if self._closed.is_set() or (unread and event.type == "tool_execution_update"):
             return
         if unread > MAX_UNREAD_BYTES:
             self._overflowed = True

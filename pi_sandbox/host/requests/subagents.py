@@ -79,6 +79,7 @@ class SubagentRequests(Struct, frozen=True, kw_only=True):
             await stream.run()
         finally:
             self.caller.clock.count_subagent(-1)
+        await stream.wait_for_handover()
 
     def _inherited(self, request: r.RunSubagent) -> frozenset[str]:
         """By default not the starter's own tools, so that a subagent starts no other unasked."""

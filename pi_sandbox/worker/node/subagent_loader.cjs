@@ -16,9 +16,8 @@ const PARENT = "<parent>";
 
 /** @type {() => {name: string}[]} Without this extension's own, so that a subagent starts none unasked. */
 function parentTools() {
-  const active = new Set(askSync("GetActivity").activeTools);
   const offered = (/** @type {string} */ name) => BUILT_IN.includes(name) || !state.registry.tools.has(name);
-  return askSync("GetAllTools").filter((/** @type {any} */ { name }) => active.has(name) && offered(name));
+  return askSync("GetAllTools").filter((/** @type {any} */ { name }) => offered(name));
 }
 
 /** @type {(path: string, tools?: {name: string}[]) => Loaded} */

@@ -131,7 +131,9 @@ class AgentSession {
   }
 
   #activeTools() {
-    return this.getAllTools().filter(({ name }) => this.#active?.has(name) ?? true);
+    const { activeTools } = askSync("GetActivity");
+    const usable = this.getAllTools().filter(({ name, execute }) => execute || activeTools.includes(name));
+    return usable.filter(({ name }) => this.#active?.has(name) ?? true);
   }
 
   getActiveToolNames() {
@@ -153,7 +155,8 @@ class AgentSession {
     this.#run = run;
     const work = this.#start(run, text, images).finally(() => {
       this.#run = undefined;
-      if (run.started) tell("StreamClose", { stream: run.stream });
+      // After the code that awaits the answer, since the agent may be idle from then on.
+      if (run.started) setImmediate(() => tell("StreamClose", { stream: run.stream }));
     });
     run.ended = work.catch(() => {});
     await work;
