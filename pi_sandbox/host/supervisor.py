@@ -19,6 +19,7 @@ from pi_sandbox.host.caller.roster import Roster
 from pi_sandbox.host.extension.errors import NoAnswer
 from pi_sandbox.host.extension.runner import AgentLink
 from pi_sandbox.host.extension.sandboxed import SandboxedExtension
+from pi_sandbox.host.providers import ExtensionProviders
 from pi_sandbox.host.requests.handlers import Handlers
 from pi_sandbox.host.services import Services
 from pi_sandbox.kernel.support import unavailable
@@ -42,6 +43,7 @@ class Supervisor(ExtensionHost):
     ) -> None:
         self._services, self._make_admission, self._read_flags = services, admission, read_flags
         self._roster = Roster(builtin_tools)
+        self._providers = ExtensionProviders()
         # A Node worker's first start is slow, and too many side by side would all miss their deadlines.
         self._node_starts = asyncio.Semaphore(4 * (os.cpu_count() or 1))
         # Those that are loading, too.
@@ -62,9 +64,10 @@ class Supervisor(ExtensionHost):
         except BaseException:
             self._retire([extension for extension in self._started if extension not in earlier], agent.work)
             raise
-        self._retire(earlier, agent.work)
         self.active = self.loaded = [*others, *own]
         self._roster.active = [extension.caller for extension in self.loaded]
+        self._retire(earlier, agent.work)
+        self._providers.update(agent.conversation, self._roster.active)
         self.project_trusted = trusted
         self.packages = admission.packages([extension.plan for extension in self.loaded], agent.ui)
         await self._settle_tool_names()
@@ -81,7 +84,9 @@ class Supervisor(ExtensionHost):
         answers = self._answers.setdefault((f"{plan.path}\0{plan.name}", "" if plan.own else plan.digest), {})
         make_handlers = partial(Handlers, agent, services, roster)
         link = AgentLink(agent.work, lambda: Facts(conversation.model, *ui.size), make_handlers)
-        self._started.append(SandboxedExtension(Caller(plan, services, ui, answers), services, roster, ui, link))
+        caller = Caller(plan, services, ui, answers)
+        caller.registrations.subscribe(lambda: self._providers.update(conversation, roster.active))
+        self._started.append(SandboxedExtension(caller, services, roster, ui, link))
         return self._started[-1]
 
     async def _start(self, agent: Agent, plans: Sequence[Plan], already: int) -> list[SandboxedExtension]:
@@ -161,6 +166,7 @@ class Supervisor(ExtensionHost):
             extension.runner.send_facts()
 
     def close(self) -> None:
+        self._providers.freeze()
         self._retire(self._started, None)
 
 

@@ -29,6 +29,18 @@ class FlagSpec(Record):
     default: bool | str | None = None
 
 
+class ProviderSpec(Record):
+    """`models` are written as in models.json. `api_key` and `headers` are plain text: the host expands nothing."""
+
+    name: Name
+    base_url: Name
+    api: Name
+    models: Annotated[list[dict[str, Any]], Meta(max_length=2000)]
+    api_key: Text | None = None
+    auth_header: bool = False
+    headers: Annotated[dict[Name, Text], _FEW] = {}
+
+
 class Register(Request):
     """All that the extension has registered, sent again whenever it changes."""
 
@@ -39,6 +51,7 @@ class Register(Request):
     flags: Annotated[list[FlagSpec], _FEW] = []
     renderers: Annotated[list[tuple[RenderKind, Name]], _FEW] = []
     topics: Annotated[list[Name], _FEW] = []
+    providers: Annotated[list[ProviderSpec], Meta(max_length=16)] = []
 
 
 class Notify(Request):

@@ -156,6 +156,22 @@ class ExtensionAPI(Subscribing):
         self._registry.flags[name] = requests.FlagSpec(name, type, description, default)
         self._registry.changed()
 
+    def register_provider(
+        self,
+        name: str,
+        *,
+        base_url: str,
+        models: Iterable[Mapping[str, Any]],
+        api: str = "openai-completions",
+        api_key: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        """Offer models, written as in models.json, under a new provider name. Needs `endpoint:URL`."""
+        entries = [dict(model) for model in models]
+        spec = requests.ProviderSpec(name, base_url, api, entries, api_key, headers=dict(headers or {}))
+        self._registry.providers[name] = spec
+        self._registry.changed()
+
     async def get_flag(self, name: str) -> bool | str | None:
         """The value of one of its own flags. Known from `session_start` on."""
         return await self._link.request(requests.GetFlag(name), bool | str | None)

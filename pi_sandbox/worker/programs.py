@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import sys
+import weakref
 from base64 import b64encode
 from contextlib import suppress
 from typing import Literal, Self
@@ -22,6 +23,8 @@ class Output(ByteReceiveStream):
         self._reading: asyncio.Task[bytes] | None = None
         self._unread = b""
         self._ended = self._closed = False
+        # Output that nobody reads would stay open in the host. Not sent at once: this may interrupt another frame.
+        weakref.finalize(self, link.loop.call_soon_threadsafe, link.send, StreamClose(self.number))
 
     async def receive(self, max_bytes: int = 65536) -> bytes:
         if not (self._unread or self._ended or self._closed):

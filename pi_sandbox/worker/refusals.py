@@ -4,11 +4,13 @@ import builtins
 import errno
 import io
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import update_wrapper
 from typing import Any
 
+from pi_sandbox.wire.frames import WireError
 from pi_sandbox.wire.requests import GetEnv, NeedPath
 from pi_sandbox.worker.link import Link, Mistake
 
@@ -39,8 +41,9 @@ class _Watched:
             raise
 
     def _report(self, path: str, writes: bool) -> None:
-        if self._link.load.asks or not writes:
-            with suppress(Mistake, RuntimeError, ValueError):
+        # Libraries look for their own metadata in every folder of the import path.
+        if (self._link.load.asks or not writes) and path not in sys.path:
+            with suppress(Mistake, RuntimeError, WireError):
                 self._link.request_blocking(NeedPath(path, writes, folder=self._function.__name__ == "mkdir"))
 
 

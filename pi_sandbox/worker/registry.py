@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pi_core.extension import CommandSpec, RenderKind, ShortcutSpec
-from pi_sandbox.wire.requests import FlagSpec, Register
+from pi_sandbox.wire.requests import FlagSpec, ProviderSpec, Register
 from pi_sandbox.worker.link import Link
 from pi_sandbox.worker.tools import FunctionTool
 
@@ -26,6 +26,7 @@ class Registry:
         self.flags: dict[str, FlagSpec] = {}
         self.renderers: dict[tuple[RenderKind, str], Function] = {}
         self.listeners: dict[str, list[Function]] = {}
+        self.providers: dict[str, ProviderSpec] = {}
 
     def add_handler(self, event: str, handler: Function) -> None:
         self.handlers.setdefault(event, {})[self._added[event]] = handler
@@ -47,5 +48,6 @@ class Registry:
                     list(self.flags.values()),
                     list(self.renderers),
                     list(self.listeners),
+                    list(self.providers.values()),
                 )
             )

@@ -330,6 +330,12 @@ def test_user_bash(worker):
         agent.user_bash("blocked")
 
 
+def test_offering_a_provider(worker):
+    agent = worker(grants=["endpoint:http://127.0.0.1:9/v1"])
+    agent.do("pi.register_provider('acme', base_url='http://127.0.0.1:9/v1', models=[{'id': 'x'}])")
+    assert agent.do("[m.id for m in await ctx.list_models() if m.provider == 'acme']") == ["x"]
+
+
 def test_choosing_the_model(worker):
     agent = worker(env={"ANTHROPIC_API_KEY": "made-up-and-never-sent"})
     chosen = agent.do("[f'{m.provider}/{m.id}' for m in await ctx.list_models() if m.reasoning][0]")

@@ -149,6 +149,19 @@ def test_a_call_is_made_again_after_a_file_grant_unless_it_has_acted(start):
     assert (agent.project / "out/copy.txt").read_text() == "three" and saved(agent)["granted"] == ["read:."]
 
 
+def test_what_the_standard_library_looks_at_is_no_need(start):
+    source = """
+        import importlib.metadata, mimetypes, platform, shutil, sysconfig, tempfile, time, uuid
+        def setup(pi):
+            list(importlib.metadata.distributions()), mimetypes.init(), platform.python_version(), uuid.uuid4()
+            shutil.rmtree(tempfile.mkdtemp()), sysconfig.get_paths(), time.localtime(), shutil.get_terminal_size()
+            assert shutil.rmtree.avoids_symlink_attacks
+            pi.on("tool_call", lambda event, ctx: None)
+    """
+    agent = start(source, files={"a": "text"})
+    assert agent.call("read", path="a").text == "text" and not agent.errors
+
+
 def test_a_protected_file_is_reported_and_never_offered(start):
     source = """
         import contextlib, os

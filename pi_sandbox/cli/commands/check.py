@@ -139,6 +139,8 @@ def _registrations(registered: Register) -> Iterator[str]:
         yield _row("renderer", f"{kind} {name}")
     for topic in registered.topics:
         yield _row("bus topic", topic)
+    for provider in registered.providers:
+        yield _row("provider", f"{one_line(provider.name)} at {one_line(provider.base_url)}")
 
 
 def _missing(manifest: Manifest, registered: Register, builtin: set[str]) -> Iterator[str]:
@@ -146,4 +148,5 @@ def _missing(manifest: Manifest, registered: Register, builtin: set[str]) -> Ite
     needs = [("tools", f"add the tool {tool.name}") for tool in registered.tools]
     needs += [("rewrite", f"replace the tool {tool.name}") for tool in registered.tools if tool.name in builtin]
     needs += [(f"bus:{topic}", "listen on that topic") for topic in registered.topics]
+    needs += [(f"endpoint:{one.base_url}", f"add the provider {one.name}") for one in registered.providers]
     return (_row(permission, f"to {what}") for permission, what in needs if permission not in held)

@@ -12,7 +12,8 @@ import anyio
 
 from pi_core.errors import UserError
 
-MAX_OPEN = 256
+# Each may hold one of the host's descriptors.
+MAX_OPEN = 128
 
 
 def decode(data: str) -> bytes:

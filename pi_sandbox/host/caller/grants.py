@@ -50,6 +50,10 @@ class Grants:
         return sorted(permission for permission in self._lacking if permission not in self.held)
 
     @property
+    def has_missed_a_read(self) -> bool:
+        return bool(self._unread)
+
+    @property
     def unread(self) -> list[Need]:
         return [need for need in self._unread.values() if self._is_open(need)]
 

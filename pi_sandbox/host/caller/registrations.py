@@ -9,15 +9,14 @@ from msgspec.structs import replace
 from pi_core.events import RULES
 from pi_core.extension import CommandSpec, RenderKind, ShortcutSpec
 from pi_core.text import one_line
-from pi_core.tool import ToolSpec
+from pi_core.tool import TOOL_NAME, ToolSpec
 from pi_sandbox.host.caller.grants import Grants
 from pi_sandbox.host.caller.need import Need
 from pi_sandbox.host.caller.reporter import Reporter
-from pi_sandbox.wire.requests import FlagSpec, Register
+from pi_sandbox.wire.requests import FlagSpec, ProviderSpec, Register
 
 S = TypeVar("S")
 Described = TypeVar("Described", CommandSpec, ShortcutSpec, FlagSpec)
-_TOOL_NAME = r"[A-Za-z0-9_-]{1,64}"
 _COMMAND_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.:-]{0,63}"
 _KEY = r"[!-~]{1,40}"
 
@@ -28,6 +27,7 @@ class Registrations:
         # The worker's last word, and the rule that says what its parts need.
         self.offered = Register()
         self._needs: Callable[[], Iterable[Need]] = tuple
+        self._listeners: list[Callable[[], None]] = []
         # What is in effect.
         self.handlers: Mapping[str, Sequence[int]] = {}
         self.tools: Mapping[str, ToolSpec] = {}
@@ -36,6 +36,11 @@ class Registrations:
         self.flags: Mapping[str, FlagSpec] = {}
         self.renderers: frozenset[tuple[RenderKind, str]] = frozenset()
         self.topics: frozenset[str] = frozenset()
+        self.providers: Sequence[ProviderSpec] = ()
+
+    def subscribe(self, listener: Callable[[], None]) -> None:
+        """It is called after each `adopt`."""
+        self._listeners.append(listener)
 
     def offer(self, offered: Register, needs: Callable[[], Iterable[Need]]) -> None:
         """Nothing changes until `adopt`, so that a restart never leaves a gap in its guards."""
@@ -72,7 +77,7 @@ class Registrations:
             if event in RULES and numbers and (event != "project_trust" or self._is_own)
         }
         tools = (replace(spec, label=spec.label and one_line(spec.label, 64)) for spec in offered.tools)
-        self.tools = self._named("tool", _TOOL_NAME, {t.name: t for t in tools if ("tool", t.name) not in refused})
+        self.tools = self._named("tool", TOOL_NAME, {t.name: t for t in tools if ("tool", t.name) not in refused})
         self.commands = self._named("command", _COMMAND_NAME, {spec.name: _plain(spec) for spec in offered.commands})
         self.shortcuts = self._named("shortcut", _KEY, {spec.key: _plain(spec) for spec in offered.shortcuts})
         self.flags = self._named("flag", _COMMAND_NAME, {spec.name: _plain(spec) for spec in offered.flags})
@@ -81,6 +86,9 @@ class Registrations:
             (kind, name) for kind, name in offered.renderers if kind in ("message", "entry") or name in self.tools
         )
         self.topics = frozenset(topic for topic in offered.topics if ("topic", topic) not in refused)
+        self.providers = [spec for spec in offered.providers if ("provider", spec.name) not in refused]
+        for listener in self._listeners:
+            listener()
 
     def _named(self, kind: str, pattern: str, specs: dict[str, S]) -> dict[str, S]:
         for name in [name for name in specs if not re.fullmatch(pattern, name)]:

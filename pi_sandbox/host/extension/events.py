@@ -34,10 +34,9 @@ class EventHandlers:
         """Raises ExtensionError."""
         name, started, registrations = event.type, time.perf_counter(), self._caller.registrations
         starts, numbers = self._runner.starts, registrations.handlers.get(name)
-        await self._settle_unread(name)
-        result = await self._call(handler, event)
-        while await self._settle_unread(name):
-            result = await self._call(handler, event)
+        kind, stops = RULES[name].kind, self._caller.plan.on_failure == "stop"
+        is_guard = kind == "guard" or (kind == "change" and stops)
+        result = await (self._call_guard if is_guard else self._call)(handler, event)
         if starts != self._runner.starts and numbers != registrations.handlers.get(name):
             # The number was the dead worker's, so the new one's silence is no consent.
             raise self._failures.unanswered(name, NoAnswer("was restarted meanwhile, with other handlers"))
@@ -52,21 +51,24 @@ class EventHandlers:
         except UserError as error:
             raise self._failures.wrong_result(name, str(error)) from None
 
-    async def _settle_unread(self, name: str) -> bool:
-        """A guard that could not read a file may lack its rules, so it blocks until a person has decided.
+    async def _call_guard(self, handler: int, event: Event) -> Result | None:
+        """A guard that could not read a file may lack its rules, so it blocks until a person has decided."""
+        while True:
+            await self._settle_unread(event.type)
+            result, answerer = await self._call(handler, event), self._runner.process
+            await self._settle_unread(event.type)
+            if not (answerer and answerer.replaced):
+                return result
 
-        True when it has a new worker, which must be asked again.
-        """
-        grants, kind = self._caller.grants, RULES[name].kind
-        if not (grants.unread and (kind == "guard" or (kind == "change" and self._caller.plan.on_failure == "stop"))):
-            return False
-        is_replaced = False
+    async def _settle_unread(self, name: str) -> None:
+        grants = self._caller.grants
+        if not grants.has_missed_a_read:
+            return
         for need in grants.unread:
             await grants.ask(need)
-            is_replaced |= self._runner.apply_file_grants()
+        self._runner.apply_file_grants()
         for need in grants.unread:
             raise self._failures.refused(name, Refused(need.permission, "it may lack its rules: reading a file"))
-        return is_replaced
 
     async def _call(self, handler: int, event: Event) -> Result | None:
         if isinstance(event, ContextEvent):

@@ -3,6 +3,7 @@
 Keys that we do not know are kept, since a guard may have its rules under one.
 """
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -37,5 +38,7 @@ def _is_public(name: str, value: Any, depth: int) -> bool:
         return False
     if isinstance(value, bool | int | float):
         return True
-    words = "".join(f"_{letter}" if letter.isupper() and not name.isupper() else letter for letter in name).upper()
+    # As a variable would be named, and in the singular.
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper()
+    words = words.removesuffix("S") if words.endswith("TOKENS") else words
     return not is_credential_variable(words, value if isinstance(value, str) else "some value")

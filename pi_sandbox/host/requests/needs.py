@@ -15,6 +15,10 @@ def registration(request: r.Register, caller: Caller, roster: Roster) -> Iterato
             yield Need("rewrite", f"replacing the tool {tool.name}", True, ("tool", tool.name))
     for topic in () if _uses_bus_inside(caller) else request.topics:
         yield listening(topic)
+    for provider in request.providers:
+        urls = [provider.base_url, *(str(model["baseUrl"]) for model in provider.models if "baseUrl" in model)]
+        for url in dict.fromkeys(urls):
+            yield Need(f"endpoint:{url}", f"adding the provider {provider.name}", True, ("provider", provider.name))
 
 
 def listening(topic: str) -> Need:
