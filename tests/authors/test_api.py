@@ -341,7 +341,8 @@ def test_choosing_the_model(worker):
     chosen = agent.do("[f'{m.provider}/{m.id}' for m in await ctx.list_models() if m.reasoning][0]")
     assert agent.do(f"await pi.set_model('no/such'), await pi.set_model('{chosen}')") == (False, True)
     assert agent.do("pi.set_thinking_level('high') or await pi.get_thinking_level()") == "high"
-    assert agent.do("await pi.set_model((await ctx.list_models())[0]), ctx.model.provider") == (True, "replay")
+    back = "[m for m in await ctx.list_models() if m.provider == 'replay'][0]"
+    assert agent.do(f"await pi.set_model({back}), ctx.model.provider") == (True, "replay")
     agent.do("str(pi.on('model_select', lambda e, ctx: ctx.ui.notify(f'{e.previous_model.provider} {e.source}')))")
     agent.do(f"pi.set_model('{chosen}')")
     assert heard(agent) == ["replay set"]

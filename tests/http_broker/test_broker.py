@@ -309,3 +309,15 @@ async def test_the_host_bounds_time_and_sizes(serve, with_secret, monkeypatch):
     slow = serve(held_open)
     with pytest.raises(httpx.TransportError, match="ran out of time"):
         await with_secret(slow).get(slow.url, timeout=None)
+
+
+async def test_only_a_granted_host_is_looked_up(client_with):
+    held = Permissions(["net:api.test:8443", "net:*.wide.test"])
+    names = ("API.test.", "a.wide.test", "wide.test", "other.test")
+    needed = [[need.permission for need in http_checks.look_up_needs(name, held)] for name in names]
+    assert needed == [[], [], ["net:wide.test"], ["net:other.test"]]
+    client = client_with("net:api.test")
+    assert await client.broker.look_up("API.test.") == ["127.0.0.1"]
+    assert (client.lookups, client.audit) == (["api.test"], ["look-up of api.test"])
+    with pytest.raises(UserError, match="not a host name"):
+        await client.broker.look_up("a b/c")

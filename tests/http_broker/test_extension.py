@@ -39,3 +39,29 @@ def test_net_and_secret_are_refused_and_granted(make_rig, serve):
     assert not server.requests
     assert fetch(make_rig, server, net, secret) == "Bearer ********** None"
     assert (server.requests[0][2]["authorization"], server.requests[0][3]) == ("Bearer 0123456789", b'{"a":1}')
+
+
+ASKING = """
+def setup(pi):
+    @pi.command("get")
+    async def get(args, ctx):
+        url, _, token = args.partition(" ")
+        try:
+            ctx.ui.notify((await pi.http.get(url, headers={"authorization": token} if token else {})).text)
+        except PermissionError:
+            ctx.ui.notify("refused")
+"""
+
+
+def test_with_no_manifest_a_host_and_a_secret_are_asked_about(load_extension, serve, tmp_path):
+    server = serve()
+    (tmp_path / "mine.py").write_text(ASKING)
+    agent = load_extension(tmp_path / "mine.py", env={"TOKEN": "0123456789"}, answers=["Once"])
+    for _ in range(2):
+        agent.prompt(f"/get {server.url}")
+    assert agent.notices == ["hello", "refused"] and len(server.requests) == 1 and agent.errors
+    agent.ui.answers += ["For this session"] * 2
+    for _ in range(2):
+        agent.prompt(f"/get {server.url} {{{{secret:TOKEN}}}}")
+    assert [request[2]["authorization"] for request in server.requests[1:]] == ["0123456789"] * 2
+    assert f"secret:TOKEN@{server.address}" in agent.ui.dialogs[2].message and "Once" not in agent.ui.dialogs[2].options
