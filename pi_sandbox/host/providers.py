@@ -1,11 +1,16 @@
 """Keeps the model providers that extensions have registered in step with the user's list of models."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from pi_core.agent.conversation import Conversation
 from pi_core.errors import UserError
-from pi_sandbox.host.caller.caller import Caller
-from pi_sandbox.wire.requests import ProviderSpec
+
+if TYPE_CHECKING:
+    from pi_sandbox.host.caller.caller import Caller
+    from pi_sandbox.wire.requests import ProviderSpec
 
 
 class ExtensionProviders:

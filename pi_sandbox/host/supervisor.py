@@ -1,10 +1,13 @@
 """The set of running extensions: which load, in what order, and what happens when one does not."""
 
+from __future__ import annotations
+
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -14,20 +17,18 @@ from pi_core.dispatch import dispatch
 from pi_core.errors import UserError
 from pi_core.events import ProjectTrustEvent, ProjectTrustResult
 from pi_core.settings import Settings
-from pi_sandbox.host.caller.caller import Caller
 from pi_sandbox.host.caller.roster import Roster
 from pi_sandbox.host.extension.errors import NoAnswer
-from pi_sandbox.host.extension.runner import AgentLink
-from pi_sandbox.host.extension.sandboxed import SandboxedExtension
 from pi_sandbox.host.providers import ExtensionProviders
-from pi_sandbox.host.requests.handlers import Handlers
 from pi_sandbox.host.services import Services
 from pi_sandbox.kernel.support import unavailable
 from pi_sandbox.trust.admission import Admission
 from pi_sandbox.trust.plan import Plan
-from pi_sandbox.wire.calls import Facts
 from pi_sandbox.wire.peer import RemoteError
 from pi_sandbox.wire.requests import FlagSpec
+
+if TYPE_CHECKING:
+    from pi_sandbox.host.extension.sandboxed import SandboxedExtension
 
 # Given the flags that the first extensions have registered, in load order, it gives their values. May raise UserError.
 FlagReader = Callable[[Sequence[FlagSpec]], Mapping[str, bool | str]]
@@ -78,16 +79,17 @@ class Supervisor(ExtensionHost):
 
     def prepare(self, agent: Agent, plan: Plan) -> SandboxedExtension:
         """An extension whose worker is yet to start. It ends with this supervisor at the latest."""
-        services, roster, ui, conversation = self._services, self._roster, agent.ui, agent.conversation
+        # Imported here, so that a run with no extension does not pay for it.
+        from pi_sandbox.host.extension.sandboxed import connect
+
+        services, roster, conversation = self._services, self._roster, agent.conversation
         services.code_paths.add(plan.path)
         services.watchdog.start(agent.work.spawn)
         answers = self._answers.setdefault((f"{plan.path}\0{plan.name}", "" if plan.own else plan.digest), {})
-        make_handlers = partial(Handlers, agent, services, roster)
-        link = AgentLink(agent.work, lambda: Facts(conversation.model, *ui.size), make_handlers)
-        caller = Caller(plan, services, ui, answers)
-        caller.registrations.subscribe(lambda: self._providers.update(conversation, roster.active))
-        self._started.append(SandboxedExtension(caller, services, roster, ui, link))
-        return self._started[-1]
+        extension = connect(plan, answers, agent, services, roster)
+        extension.caller.registrations.subscribe(lambda: self._providers.update(conversation, roster.active))
+        self._started.append(extension)
+        return extension
 
     async def _start(self, agent: Agent, plans: Sequence[Plan], already: int) -> list[SandboxedExtension]:
         """Load side by side. Gives those that loaded, or raises for one that the user relies on."""

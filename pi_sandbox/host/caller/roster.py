@@ -1,9 +1,13 @@
 """What the extensions have in common: tool names, the bus and the command line's flags."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from __future__ import annotations
 
-from pi_sandbox.host.caller.caller import Caller
-from pi_sandbox.wire.calls import BusMessage
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pi_sandbox.host.caller.caller import Caller
+    from pi_sandbox.wire.calls import BusMessage
 
 
 class Roster:

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from pi_core import extension as core
+from pi_core.agent.agent import Agent
 from pi_core.errors import UserError
 from pi_core.events import Event, Result
 from pi_core.extension import CommandSpec, Completion, ExtensionError, Health, RenderKind, ShortcutSpec
@@ -25,9 +26,11 @@ from pi_sandbox.host.extension.failures import Failures
 from pi_sandbox.host.extension.runner import AgentLink, Runner
 from pi_sandbox.host.extension.setup import WorkerSetup
 from pi_sandbox.host.extension.tool import ExtensionTool
+from pi_sandbox.host.requests.handlers import Handlers
 from pi_sandbox.host.requests.ui import styled_lines
 from pi_sandbox.host.services import Services
 from pi_sandbox.host.usage import memory_and_cpu
+from pi_sandbox.trust.plan import Plan
 from pi_sandbox.wire import calls
 from pi_sandbox.wire.requests import Lines
 
@@ -146,3 +149,12 @@ class SandboxedExtension:
 
     def disable(self) -> None:
         self.runner.disable()
+
+
+def connect(
+    plan: Plan, answers: dict[str, bool], agent: Agent, services: Services, roster: Roster
+) -> SandboxedExtension:
+    ui, conversation = agent.ui, agent.conversation
+    make_handlers = partial(Handlers, agent, services, roster)
+    link = AgentLink(agent.work, lambda: calls.Facts(conversation.model, *ui.size), make_handlers)
+    return SandboxedExtension(Caller(plan, services, ui, answers), services, roster, ui, link)
