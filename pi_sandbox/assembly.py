@@ -21,9 +21,12 @@ from pi_core.providers.choice import Asked, choose_model
 from pi_core.providers.models import Models
 from pi_core.providers.proxy import with_proxy_setting
 from pi_core.resources.loader import ResourceOptions
+from pi_core.sessions.entries import CustomMessageEntry
 from pi_core.sessions.store import choose_session, sessions_folder
 from pi_core.settings import Settings, load_settings
 from pi_core.ui import Ui
+from pi_sandbox.host.changes import Changes
+from pi_sandbox.host.gates import Gates
 from pi_sandbox.host.services import Services
 from pi_sandbox.host.supervisor import FlagReader, Supervisor
 from pi_sandbox.host.toolbox.tools import Toolbox
@@ -108,8 +111,14 @@ async def assemble(
         conversation = Conversation(session, folder, models, model, level)
         scratch = places.state / "tmp" / f"{os.getpid()}-{os.urandom(4).hex()}"
         stack.callback(_remove_scratch, scratch)
+        stack.callback((gates := Gates(zygote, places)).close)
+        changes = Changes(gates, places, ui, partial(_tell_model, conversation))
+
+        def loaded() -> list[str]:
+            return catalog.load_paths(places, project.settings, config.admission.extensions)
+
         toolbox = Toolbox(
-            zygote,
+            gates,
             places,
             access,
             ui=ui,
@@ -120,12 +129,15 @@ async def assemble(
             command_prefix=settings.shell_command_prefix,
             unconfined=config.unconfined,
             exceptions_allowed=policy.tool_exceptions,
+            variables=partial(_session_variables, conversation),
+            # The model may work on the user's own extensions inside the project, so those need consent.
+            loaded=lambda: policy.paths() + [path for path in loaded() if not overlap(path, places.project)],
         )
         services = Services(
             places=places,
             policy=policy,
             limits=policy.limits,
-            zygote=zygote,
+            gates=gates,
             audit=audit,
             watchdog=Watchdog(),
             environ=environ,
@@ -133,6 +145,7 @@ async def assemble(
             scratch=scratch,
             unconfined=config.unconfined,
             trace=config.trace,
+            loaded=lambda: policy.paths() + loaded(),
         )
         admission = partial(Admission, places, policy, audit, config.admission)
         supervisor = Supervisor(services, admission, [tool.spec.name for tool in toolbox.tools], config.read_flags)
@@ -145,17 +158,11 @@ async def assemble(
             extensions=supervisor,
             ui=ui,
             tasks=tasks,
+            run_observer=changes,
         )
         login.register(agent)
-        toolbox.variables = lambda: _session_variables(conversation)
-        toolbox.obeyed = lambda: (
-            policy.paths()
-            + [
-                path
-                for path in catalog.load_paths(places, project.settings, config.admission.extensions)
-                if not overlap(path, places.project)
-            ]
-        )
+        agent.commands.add("diff", "Show what the last run changed", changes.diff)
+        agent.commands.add("undo", "Take back what the last run changed", changes.undo)
         try:
             yield agent, supervisor
         finally:
@@ -177,6 +184,10 @@ async def _plain_errors() -> AsyncIterator[AsyncExitStack]:
         while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
             error = error.exceptions[0]
         raise error from error.__cause__
+
+
+def _tell_model(conversation: Conversation, words: str) -> None:
+    conversation.session.append(CustomMessageEntry("undo", words))
 
 
 def _session_variables(conversation: Conversation) -> dict[str, str]:

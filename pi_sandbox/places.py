@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from pi_core.errors import UserError
+from pi_sandbox.kernel.paths import within
 
 
 class Places(Struct, frozen=True):
@@ -44,6 +45,19 @@ class Places(Struct, frozen=True):
         """Holds this project's tool cache and its extensions' data."""
         digest = hashlib.sha256(os.fsencode(self.project)).hexdigest()[:16]
         return self.state / "projects" / f"{self.project.name[:40]}-{digest}"
+
+    @property
+    def journal(self) -> Path:
+        """What this project's runs changed, for undo."""
+        return self.project_state / "undo"
+
+    def in_project(self, path: str) -> bool:
+        """Whether the project's author has a say in what is at this absolute path, by its name or where it leads.
+
+        A project that holds the home folder, or is the root, does not make the user's own programs its own.
+        """
+        names = (os.path.normpath(path), os.path.realpath(path))
+        return not within(self.home, self.project) and any(within(name, self.project) for name in names)
 
     @contextmanager
     def locked(self, lock: Path) -> Iterator[None]:

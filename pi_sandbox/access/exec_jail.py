@@ -4,17 +4,18 @@ import os
 import shutil
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from pi_core.errors import UserError
 from pi_core.text import one_line
 from pi_sandbox.access import repository
-from pi_sandbox.access.file_grants import hidden_paths
 from pi_sandbox.access.system_paths import PROGRAM_FOLDERS, program_rules
 from pi_sandbox.access.worker_jail import CODE_RANGE_MB, ExtensionJail, caps_of
-from pi_sandbox.kernel.paths import EXECUTE, READ, Rule, grant_resolved, within
+from pi_sandbox.kernel.paths import EXECUTE, Rule, grant_resolved, within
 from pi_sandbox.places import Places
 from pi_sandbox.trust.permissions import Refused
 from pi_sandbox.trust.plan import Plan
-from pi_sandbox.wire.jobs import ProgramJob, encoded
+from pi_sandbox.wire.jobs import Job, encoded
 from pi_sandbox.wire.requests import Command
 
 # The user's and the system's git settings can hold tokens. With no lock taken, `git status` only reads.
@@ -27,7 +28,7 @@ _GIT = {
 }
 
 
-def program_job(jail: ExtensionJail, request: Command) -> ProgramJob:
+def program_job(jail: ExtensionJail, request: Command) -> Job:
     plan, places = jail.plan, jail.places
     if any("\0" in word for word in (*request.args, request.cwd or "", *request.env, *request.env.values())):
         raise UserError("Arguments, variables and folders cannot hold a NUL character. Pass such data as stdin.")
@@ -42,34 +43,28 @@ def program_job(jail: ExtensionJail, request: Command) -> ProgramJob:
     else:
         program = _by_name(request.program, search, places)
         system = program_rules(program, places)
-    rules = None if jail.is_lifted else system + jail.rules() + _worktree_rules(plan, places)
     # Confined, it can start only what is beside it or in the system's folders.
     path = search if jail.is_lifted else dict.fromkeys([*PROGRAM_FOLDERS, os.path.dirname(program)])
     variables = {"PATH": os.pathsep.join(path), "HOME": str(plan.home)} | jail.variables()
-    return ProgramJob(
-        profile="program",
+    job = Job(
         argv=[os.fsencode(word) for word in (program, *request.args)],
         cwd=os.fsencode(cwd),
-        environ=encoded(variables | _GIT | request.env),
+        environ={},
         caps=caps_of(jail.limits, CODE_RANGE_MB),
-        rules=rules,
     )
+    job = jail.job("program", system, job)
+    identity = repository.identity(places, jail.environ) if job.gate else {}
+    return replace(job, environ=encoded(variables | _GIT | identity | request.env))
 
 
 def _search_path(environ: Mapping[str, str], places: Places) -> list[str]:
     folders = environ.get("PATH", os.defpath).split(os.pathsep)
-    return [folder for folder in folders if os.path.isabs(folder) and not _in_project(folder, places)]
-
-
-def _in_project(path: str, places: Places) -> bool:
-    # A project at / does not make the system's programs its own.
-    names = (os.path.normpath(path), os.path.realpath(path))
-    return places.project.parent != places.project and any(within(name, places.project) for name in names)
+    return [folder for folder in folders if os.path.isabs(folder) and not places.in_project(folder)]
 
 
 def _by_name(name: str, search: list[str], places: Places) -> str:
     for folder in search:
-        if (found := shutil.which(name, path=folder)) and not _in_project(found, places):
+        if (found := shutil.which(name, path=folder)) and not places.in_project(found):
             return found
     raise UserError(f"Cannot run {name}: it is not on PATH. Folders inside the project are not searched.")
 
@@ -78,7 +73,7 @@ def _by_path(name: str, plan: Plan, places: Places) -> tuple[str, list[Rule]]:
     program = os.path.normpath(os.path.join(places.project, name))
     if not (os.path.isfile(program) and os.access(program, os.X_OK)):
         raise UserError(f"Cannot run {name}: {program} is not an executable file.")
-    if not _in_project(program, places):
+    if not places.in_project(program):
         return program, program_rules(program, places)
     # The project's author wrote this file, so it gets no say in the rules, and running it needs the right to read it.
     real = os.path.realpath(program)
@@ -92,13 +87,3 @@ def _by_path(name: str, plan: Plan, places: Places) -> tuple[str, list[Rule]]:
 
 def _may_read(plan: Plan, places: Places, relative: str) -> bool:
     return any(f"read:{path}" in plan.permissions for path in (relative, places.project / relative))
-
-
-def _worktree_rules(plan: Plan, places: Places) -> list[Rule]:
-    """A linked worktree's history lies outside it. Who may read the whole project may read that too, as in a clone."""
-    project = str(places.project)
-    folders = repository.git_dirs(project) if _may_read(plan, places, ".") else []
-    # A git directory inside the project is the project's author's to write, and so vouches for nothing.
-    if not folders or within(folders[0], project) or not repository.points_back(project, folders):
-        return []
-    return grant_resolved(folders[-1], READ, hidden_paths(places))

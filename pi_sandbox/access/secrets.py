@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
-from pi_sandbox.kernel.paths import overlap, within
+from pi_sandbox.kernel.paths import overlap, within, within_any
 from pi_sandbox.places import Places
 
 _IN_HOME = """
@@ -86,6 +86,13 @@ def credential_stores(places: Places) -> list[Path]:
     stores = [os.path.normpath(store) for store in stores if os.path.isabs(store)]
     # Setting such a variable to /dev/null is how a store is switched off.
     return [Path(store) for store in sorted({*stores, *_resolved(stores)} - {os.devnull})]
+
+
+def is_grantable_by_name(path: str, places: Places) -> bool:
+    """Whether this may be an extension's own file in the agent folder. A wider grant leaves those out."""
+    name = os.path.relpath(path, places.agent_dir).split("/")[0]
+    is_ours = name.lstrip(".").startswith(tuple(secret.partition(".")[0] for secret in _AGENT_SECRETS.split()))
+    return name not in (".", "..") and not is_ours and not within_any(path, places.sessions)
 
 
 def _linked_files(store: str, home: str) -> list[str]:

@@ -14,6 +14,12 @@ _LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/us
 _TABLES = ("/etc/ld.so.cache", "/etc/localtime", "/usr/share/zoneinfo", "/dev/urandom")
 # `mimetypes` fails if one of these exists and cannot be read.
 _MIME_TABLES = ("/etc/mime.types", "/etc/apache2/mime.types", "/etc/httpd/conf/mime.types")
+# What TLS libraries and the C library read as they start. None of it is private.
+_PROGRAM_SETTINGS = """
+    /etc/ssl/openssl.cnf /etc/ssl/certs /etc/ssl/cert.pem /etc/pki/tls/openssl.cnf /etc/pki/tls/certs /etc/pki/ca-trust
+    /etc/ca-certificates /etc/crypto-policies /etc/passwd /etc/group /etc/nsswitch.conf /etc/hosts /etc/host.conf
+    /etc/resolv.conf /etc/gai.conf /etc/services /etc/os-release /etc/fonts
+"""
 PROGRAM_FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin")
 _PROGRAM_PARTS = ("/usr/libexec", "/usr/share", "/usr/local/libexec", "/usr/local/share")
 _NULL: Rule = (b"/dev/null", READ | WRITE_FILE | TRUNCATE)
@@ -53,7 +59,8 @@ def program_rules(program: str, places: Places) -> list[Rule]:
     """The system's programs, this one, and the libraries installed with it."""
     beside = [os.path.join(_prefix(program, places), name) for name in ("lib", "libexec")]
     folders = [program, *_loader(program), *beside, *PROGRAM_FOLDERS, *_PROGRAM_PARTS, *_LIBRARIES]
-    return [_NULL, *_rules(folders, READ | EXECUTE, places), *_rules(_TABLES, READ, places)]
+    tables = [*_TABLES, *_MIME_TABLES, *_PROGRAM_SETTINGS.split()]
+    return [_NULL, *_rules(folders, READ | EXECUTE, places), *_rules(tables, READ, places)]
 
 
 def _prefix(program: str, places: Places) -> str:

@@ -1,18 +1,21 @@
 """Decides what an extension's processes may reach."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pi_core.errors import UserError
 from pi_sandbox.access.system_paths import node_rules, python_rules
-from pi_sandbox.kernel.paths import READ, WRITE, Rule, grant, grant_resolved, within
+from pi_sandbox.kernel.paths import READ, WRITE, Rule, grant, grant_resolved, within, within_any
+from pi_sandbox.kernel.spec import Caps, Profile, Spec
+from pi_sandbox.kernel.support import landlock_abi, no_gate
 from pi_sandbox.limits import Limits
 from pi_sandbox.places import Places
 from pi_sandbox.trust.plan import Plan
-from pi_sandbox.wire.jobs import Caps, ProgramJob, PythonJob, encoded
+from pi_sandbox.wire.jobs import Job, encoded
 
 _HARMLESS_VARIABLES = ("LANG", "LC_ALL", "TZ")
 # Node 24 maps this much for compiled code and touches little of it. RLIMIT_DATA counts it all, so there the
@@ -32,25 +35,55 @@ class ExtensionJail(Struct, frozen=True):
     unconfined: bool = False
     # The variables that hold the providers' keys.
     credential_variables: Collection[str] = ()
-    # Where the other extensions are.
-    other_code: Collection[Path] = ()
+    # Where the other extensions, and all that loads unasked, are.
+    other_code: Callable[[], list[str]] = list
 
     @property
     def is_lifted(self) -> bool:
         return self.unconfined and self.plan.own
 
-    def rules(self) -> list[Rule]:
-        """Its own code and folders, and what it was granted."""
+    def job(self, profile: Profile, rules: list[Rule], job: Job) -> Job:
+        """`job` in this jail: `rules` for its program, the extension's own code and folders, and its grants."""
+        if self.is_lifted:
+            return job
         plan = self.plan
-        rules = grant(plan.data_dir, READ | WRITE) + grant(self.temp_dir, READ | WRITE)
-        rules += _code_rules(plan.code, self.places)
-        if plan.libraries:
-            rules += grant(plan.libraries, READ)
-        if plan.permissions.values("read") or plan.permissions.values("write"):
-            from pi_sandbox.access.file_grants import granted_rules
+        rules = rules + grant(plan.data_dir, READ | WRITE) + grant(self.temp_dir, READ | WRITE)
+        rules += grant(plan.libraries, READ) if plan.libraries else []
+        spec = Spec(profile=profile, rules=rules, landlock_abi=landlock_abi())
+        code = os.path.realpath(plan.code)
+        has_grants = plan.permissions.values("read") or plan.permissions.values("write")
+        if has_grants or within(self.places.home, code) or within(self.places.agent_dir, code):
+            return self._with_grants(job, spec, code)
+        return replace(job, spec=replace(spec, rules=rules + grant_resolved(code, READ)))
 
-            rules += granted_rules(plan, self.places, self.other_code)
-        return rules
+    def _with_grants(self, job: Job, spec: Spec, code: str) -> Job:
+        # Most extensions have no grant, and start without these imports.
+        from pi_sandbox.access import file_grants, repository, writes
+        from pi_sandbox.access.protected import Protected
+
+        plan, places = self.plan, self.places
+        protected = Protected(places, self.environ, map(str, (plan.path, plan.code, *self.other_code())))
+        granted = {
+            permission: file_grants.resolve(permission, places, protected)
+            for permission in plan.permissions
+            if permission.startswith(("read:", "write:"))
+        }
+        roots = [path for permission, path in granted.items() if permission.startswith("write:")]
+        for permission, path in granted.items():
+            if permission.startswith("write:"):
+                file_grants.create(permission, path)
+        own, readable = repository.find(str(places.project), protected.git.program), [code, *granted.values()]
+        # A linked worktree's history lies outside it. Who has the whole work tree has that too, as in a clone.
+        if own and own.is_confirmed and not any(map(protected.why_not_a_root, own.git_dirs)):
+            readable += own.git_dirs if within_any(own.top, granted.values()) else []
+            roots += own.git_dirs if within_any(own.top, roots) else []
+        rules = spec.rules + [rule for path in readable for rule in file_grants.read_rules(path, protected)]
+        if roots and not no_gate(self.environ):
+            spec = replace(spec, rules=rules, gated=True)
+            return replace(job, spec=spec, gate=writes.gate_for(spec, places, protected, own, roots))
+        closed = writes.closed_without_gate(places, protected, own, roots) if roots else []
+        rules += [rule for root in roots for rule in grant_resolved(root, WRITE, closed)]
+        return replace(job, spec=replace(spec, rules=rules))
 
     def variables(self) -> dict[str, str]:
         environ, granted = self.environ, self.plan.permissions.values("env")
@@ -77,33 +110,23 @@ def worker_job(
     node: Sequence[str] | None = None,
     extra_read: Sequence[Path] = (),
     extra_write: Sequence[Path] = (),
-) -> PythonJob | ProgramJob:
+) -> Job:
     """The job for an extension's worker: a Python one, or the Node command line `node`."""
-    places, rules = jail.places, None
-    if not jail.is_lifted:
-        rules = (node_rules(node[0], places) if node else python_rules(places)) + jail.rules()
-        for path in extra_read:
-            rules += grant(path, READ)
-        for path in extra_write:
-            rules += grant(path, READ | WRITE)
-    environ = encoded({"HOME": str(places.home)} | jail.variables())
-    cwd, caps = os.fsencode(places.project), caps_of(jail.limits, CODE_RANGE_MB if node else 0)
-    if not node:
-        private = [os.fsencode(jail.plan.data_dir), os.fsencode(jail.temp_dir)]
-        return PythonJob(cwd=cwd, environ=environ, caps=caps, rules=rules, private_folders=private)
+    places = jail.places
+    rules = node_rules(node[0], places) if node else python_rules(places)
+    rules = rules + [rule for path in extra_read for rule in grant(path, READ)]
+    rules += [rule for path in extra_write for rule in grant(path, READ | WRITE)]
     # Node exits if it cannot read the system's OpenSSL settings.
-    argv = [os.fsencode(word) for word in (node[0], f"--openssl-config={os.devnull}", *node[1:])]
-    return ProgramJob(profile="node", argv=argv, cwd=cwd, environ=environ, caps=caps, rules=rules)
+    argv = (node[0], f"--openssl-config={os.devnull}", *node[1:]) if node else ()
+    job = Job(
+        entry=None if node else "runtime",
+        argv=[os.fsencode(word) for word in argv],
+        cwd=os.fsencode(places.project),
+        environ=encoded({"HOME": str(places.home)} | jail.variables()),
+        caps=caps_of(jail.limits, CODE_RANGE_MB if node else 0),
+    )
+    return jail.job("node" if node else "python", rules, job)
 
 
 def caps_of(limits: Limits, spare_mb: int = 0) -> Caps:
     return Caps(memory_bytes=(limits.memory_mb + spare_mb) << 20, file_bytes=limits.data_mb << 20)
-
-
-def _code_rules(code: Path, places: Places) -> list[Rule]:
-    path = os.path.realpath(code)
-    if not (within(places.home, path) or within(places.agent_dir, path)):
-        return grant_resolved(path, READ)
-    from pi_sandbox.access.file_grants import hidden_paths
-
-    return grant_resolved(path, READ, hidden_paths(places))

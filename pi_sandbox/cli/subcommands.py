@@ -7,6 +7,8 @@ SUBCOMMANDS = {
     "grant": "give an extension permissions",
     "revoke": "take permissions back",
     "allow": "let the agent's tools use a path or command",
+    "diff": "show what the last run changed",
+    "undo": "take a run's changes back",
     "extensions": "list, enable or disable extensions",
     "audit": "show the audit log",
     "install": "install extensions and Pi packages",

@@ -1,1 +1,1 @@
-"""The jail of the agent's own tools: what it may write, how it is built, and what is undone."""
+"""The gate: the process that changes files for a jailed job, which has no right to. Start at `calls`."""

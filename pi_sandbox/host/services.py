@@ -1,12 +1,12 @@
 """What the sandbox's parts share for the length of one run. None of it leads to the agent."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from msgspec import Struct
 
+from pi_sandbox.host.gates import Gates
 from pi_sandbox.host.watchdog import Watchdog
-from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.limits import Limits
 from pi_sandbox.places import Places
 from pi_sandbox.trust.audit import Audit
@@ -17,7 +17,7 @@ class Services(Struct, frozen=True, kw_only=True):
     places: Places
     policy: Policy
     limits: Limits
-    zygote: Zygote
+    gates: Gates
     audit: Audit
     watchdog: Watchdog
     environ: Mapping[str, str]
@@ -29,3 +29,8 @@ class Services(Struct, frozen=True, kw_only=True):
     trace: bool
     # Where every extension's code lies, which no other may write. It grows as they load.
     code_paths: set[Path] = set()
+    # The policy's files, and all that the user's settings load without asking.
+    loaded: Callable[[], list[str]] = list
+
+    def protected_code(self) -> list[str]:
+        return [*map(str, self.code_paths), *self.loaded()]

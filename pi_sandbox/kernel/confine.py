@@ -1,36 +1,54 @@
 """Puts the layers together, and checks that they took."""
 
+import errno
 import os
-from collections.abc import Iterable
+from collections.abc import Callable
 
-from pi_sandbox.kernel import landlock, seccomp
-from pi_sandbox.kernel.libc import JailError
-from pi_sandbox.kernel.paths import Rule
+from pi_sandbox.kernel import commands, landlock, profiles, seccomp
+from pi_sandbox.kernel.libc import JailError, prctl
 from pi_sandbox.kernel.process import drop_privileges
+from pi_sandbox.kernel.spec import Spec
+
+_PR_SET_DUMPABLE = 4
 
 
-def confine(rules: Iterable[Rule], program: bytes, abi: int) -> None:
-    """Confine this process, which has one thread, to `rules` and the compiled seccomp `program`."""
+def confine(spec: Spec, *, files_restricted: bool = False) -> None:
+    """Confine this process, which has one thread, for good. Raises JailError or OSError."""
+    if spec.profile in ("python", "node", "program"):
+        program = profiles.compiled(spec.profile, spec.landlock_abi, spec.gated)
+    else:
+        program = seccomp.compile_filter(commands.rules(spec), default=seccomp.ALLOW)
     drop_privileges()
-    landlock.restrict(rules, abi)
+    if spec.profile == "command" and not spec.gated:
+        prctl(_PR_SET_DUMPABLE, 0)  # Keeps commands out of the tool server's memory. A gate has to read it.
+    if not files_restricted:
+        restrict_files(spec)
     seccomp.load(program)
-    # Anyone may read both, and no worker is ever granted the first.
-    self_test(denied="/dev/zero", allowed="/dev/null")
-    try:
-        os.setpriority(os.PRIO_PROCESS, 0, os.getpriority(os.PRIO_PROCESS, 0))
-    except PermissionError:
-        return
-    raise JailError("the seccomp filter was accepted but is not enforced")
+    _self_test()
 
 
-def self_test(*, denied: str, allowed: str) -> None:
-    """Try to read one path of each kind: some sandboxes accept Landlock's calls and enforce nothing."""
+def restrict_files(spec: Spec) -> None:
+    """The Landlock layer. A gate applies it before it forks, as it may look only into jails nested in its own."""
+    has_sockets = spec.namespaces or spec.profile in ("installer", "gate")
+    landlock.restrict(spec.rules, spec.landlock_abi, allow_tcp=has_sockets)
+
+
+def _self_test() -> None:
+    """Some sandboxes accept these calls and enforce nothing."""
     try:
-        os.close(os.open(allowed, os.O_RDONLY))
+        os.close(os.open("/dev/null", os.O_RDONLY))
     except OSError as error:
-        raise JailError(f"the jail refuses {allowed}, which it should allow: {error.strerror}") from None
+        raise JailError(f"the jail refuses /dev/null, which it should allow: {error.strerror}") from None
+    # No jail is granted the terminal, and without Landlock opening it fails in another way, if at all.
+    if _error_of(lambda: os.close(os.open("/dev/tty", os.O_RDONLY))) != errno.EACCES:
+        raise JailError("the Landlock rules were accepted but are not enforced")
+    if _error_of(lambda: os.chroot("")) != seccomp.IN_FORCE:
+        raise JailError("the seccomp filter was accepted but is not enforced")
+
+
+def _error_of(act: Callable[[], None]) -> int | None:
     try:
-        os.close(os.open(denied, os.O_RDONLY))
-    except PermissionError:
-        return
-    raise JailError(f"the Landlock rules were accepted but are not enforced: {denied} can be read")
+        act()
+    except OSError as error:
+        return error.errno
+    return None

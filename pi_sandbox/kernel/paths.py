@@ -13,6 +13,9 @@ RESOLVE_UNIX = 1 << 16
 READ = READ_FILE | LIST
 # Plain files and folders only: a symlink or a FIFO would be a trap for whoever opens it next.
 WRITE = WRITE_FILE | TRUNCATE | MAKE_FILE | MAKE_DIR | REMOVE_FILE | REMOVE_DIR | REFER
+RUN = READ | EXECUTE
+# All that a build does in a folder.
+WORK = RUN | WRITE | MAKE_SYMLINK | MAKE_FIFO | MAKE_SOCKET
 
 AnyPath = str | os.PathLike[str]
 # A path with no symlink in it, and the rights on it and on all beneath it.

@@ -8,7 +8,7 @@ import struct
 import sys
 
 from pi_sandbox.kernel.libc import call, prctl
-from pi_sandbox.wire.jobs import Caps
+from pi_sandbox.kernel.spec import Caps
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 1, 36, 38
 _CAPABILITY_VERSION_3 = 0x20080522
@@ -16,9 +16,13 @@ _STACK_BYTES = 8 << 20
 _DESCRIPTORS = 512
 
 
+def forbid_new_privileges() -> None:
+    prctl(_PR_SET_NO_NEW_PRIVS, 1)
+
+
 def drop_privileges() -> None:
     """Give up every capability. With no_new_privs no program can win one back, not even for root."""
-    prctl(_PR_SET_NO_NEW_PRIVS, 1)
+    forbid_new_privileges()
     header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION_3, 0), 8)
     call("capset", header, bytes(24))
 

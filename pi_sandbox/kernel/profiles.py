@@ -8,8 +8,8 @@ import os
 from functools import cache
 
 from pi_sandbox.kernel.landlock import SCOPE_ABI, TRUNCATE_ABI
-from pi_sandbox.kernel.seccomp import OWN_PID, Rule, allow, at_most, compile_filter, equals, masked, refuse
-from pi_sandbox.wire.jobs import Profile
+from pi_sandbox.kernel.seccomp import IN_FORCE, OWN_PID, Rule, allow, at_most, compile_filter, equals, masked, refuse
+from pi_sandbox.kernel.spec import Profile
 
 _CLONE_THREAD = 0x100 | 0x400 | 0x800 | 0x10000  # with the process's memory, descriptors and signal handlers
 _CLONE_NAMESPACES, _CLONE_PARENT = 0x7E020000, 0x8000
@@ -57,6 +57,13 @@ _BY_PATH = "mkdir mkdirat rmdir unlink unlinkat rename renameat renameat2 link l
 _LOOK_UP = "stat lstat newfstatat statx statfs access faccessat faccessat2 readlink readlinkat"
 
 
+# A gate decides on these, where there is one.
+_GATED = """
+    symlink symlinkat mknod mknodat truncate chmod fchmod fchmodat chown fchown lchown fchownat
+    utime utimes futimesat utimensat
+"""
+
+
 def _common(abi: int) -> list[Rule]:
     unaccounted = _MAP_GROWSDOWN | _MAP_HUGETLB
     return [
@@ -81,6 +88,7 @@ def _common(abi: int) -> list[Rule]:
         allow("socketpair", equals(0, _AF_UNIX), masked(1, _SOCK_TYPE, _SOCK_STREAM)),
         allow("prlimit64", equals(0, 0)),
         allow("setrlimit"),
+        refuse("chroot", code=IN_FORCE),
         # A filter cannot see these calls' arguments. Callers fall back on the older ones.
         refuse("clone3 openat2 io_uring_setup", code=errno.ENOSYS),
         refuse("fallocate getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr", code=errno.EOPNOTSUPP),
@@ -104,15 +112,16 @@ _SIGNAL_SELF = allow("kill tgkill", equals(0, OWN_PID))
 _IGNORE_METADATA = (refuse("fchmod fchown", code=0), refuse("utimensat", equals(1, 0), code=0))
 
 
-def rules(profile: Profile, abi: int) -> list[Rule]:
+def rules(profile: Profile, abi: int, gated: bool = False) -> list[Rule]:
+    metadata = [allow(_GATED)] if gated else () if profile == "python" else _IGNORE_METADATA
     if profile == "python":
-        return [*_common(abi), _THREADS, _SIGNAL_SELF]
+        return [*_common(abi), *metadata, _THREADS, _SIGNAL_SELF]
     if profile == "node":
-        return [*_common(abi), _THREADS, _SIGNAL_SELF, *_IGNORE_METADATA, allow("execve")]
+        return [*_common(abi), *metadata, _THREADS, _SIGNAL_SELF, allow("execve")]
     # With no setsid or setpgid, all of a program's descendants stay in one group, which one signal ends.
     return [
         *_common(abi),
-        *_IGNORE_METADATA,
+        *metadata,
         allow("execve fork vfork getpgid getsid"),
         allow("clone", masked(0, _CLONE_NAMESPACES | _CLONE_PARENT, 0)),
         allow("kill tkill tgkill") if abi >= SCOPE_ABI else _SIGNAL_SELF,
@@ -120,5 +129,5 @@ def rules(profile: Profile, abi: int) -> list[Rule]:
 
 
 @cache
-def compiled(profile: Profile, abi: int) -> bytes:
-    return compile_filter(rules(profile, abi))
+def compiled(profile: Profile, abi: int, gated: bool) -> bytes:
+    return compile_filter(rules(profile, abi, gated))

@@ -15,8 +15,10 @@ Condition = tuple[int, int, int, int]
 Rule = tuple[int, str, tuple[Condition, ...]]
 
 ALLOW = 0x7FFF0000
-_ERRNO, _KILL_PROCESS = 0x00050000, 0x80000000
+_ERRNO, _NOTIFY, _KILL_PROCESS = 0x00050000, 0x7FC00000, 0x80000000
 DENY = _ERRNO | errno.EPERM
+# Every filter fails chroot with this odd error, which is how a process knows that one is in force.
+IN_FORCE = errno.EDOM
 # Stands for the id of the process that loads the filter. No real id is this large.
 OWN_PID = 0x7E1F_91D5
 
@@ -25,6 +27,7 @@ _OPTIMIZE, _BINARY_TREE = 8, 2
 _TREE_TESTED_FROM = (2, 5, 4)
 _PR_SET_SECCOMP, _MODE_FILTER = 22, 2
 _INSTRUCTION = struct.Struct("HBBI")
+ALLOW_ALL = _INSTRUCTION.pack(0x06, 0, 0, ALLOW)
 # Calls from number 451 (Linux 6.5) on look unimplemented, so C libraries fall back on those the rules know.
 _HIDE_NEWER_CALLS = b"".join(
     _INSTRUCTION.pack(*instruction)
@@ -43,6 +46,11 @@ def allow(names: str, *conditions: Condition) -> Rule:
 def refuse(names: str, *conditions: Condition, code: int = errno.EPERM) -> Rule:
     """The calls fail with `code`. With 0 they do nothing and report success."""
     return _ERRNO | code, names, conditions
+
+
+def trap(names: str, *conditions: Condition) -> Rule:
+    """The calls wait for the filter's listener."""
+    return _NOTIFY, names, conditions
 
 
 def equals(argument: int, value: int) -> Condition:
@@ -73,6 +81,12 @@ def library() -> ctypes.CDLL:
     return seccomp
 
 
+def number(name: str) -> int:
+    """Negative for a call that this architecture lacks."""
+    found: int = library().seccomp_syscall_resolve_name(name.encode())
+    return found
+
+
 def compile_filter(rules: Iterable[Rule], default: int = DENY, architecture: str | None = None) -> bytes:
     """A BPF program for this machine, or for an `architecture` such as "aarch64". Other call conventions kill."""
     seccomp = library()
@@ -89,10 +103,9 @@ def compile_filter(rules: Iterable[Rule], default: int = DENY, architecture: str
         for action, names, conditions in rules:
             packed = b"".join(struct.pack("IIQQ", *condition) for condition in conditions)
             for name in names.split():
-                number = seccomp.seccomp_syscall_resolve_name(name.encode())
                 # A call too new for this libseccomp may be left out only if that denies it.
-                if action != default and (number != _UNKNOWN_NAME or default == ALLOW):
-                    _check(seccomp.seccomp_rule_add_array(context, action, number, len(conditions), packed), name)
+                if action != default and (number(name) != _UNKNOWN_NAME or default == ALLOW):
+                    _check(seccomp.seccomp_rule_add_array(context, action, number(name), len(conditions), packed), name)
         return _HIDE_NEWER_CALLS + _export(context)
     finally:
         seccomp.seccomp_release(context)
@@ -101,8 +114,13 @@ def compile_filter(rules: Iterable[Rule], default: int = DENY, architecture: str
 def load(program: bytes) -> None:
     """Apply a compiled filter to this thread and its children, for good. Call `drop_privileges` first."""
     program = program.replace(struct.pack("I", OWN_PID), struct.pack("I", os.getpid()))
+    call("prctl", _PR_SET_SECCOMP, _MODE_FILTER, describe(program), 0, 0)
+
+
+def describe(program: bytes) -> bytes:
+    """A struct sock_fprog. It points into `program`, which the caller keeps."""
     address = ctypes.cast(ctypes.c_char_p(program), ctypes.c_void_p).value
-    call("prctl", _PR_SET_SECCOMP, _MODE_FILTER, struct.pack("HP", len(program) // _INSTRUCTION.size, address), 0, 0)
+    return struct.pack("HP", len(program) // _INSTRUCTION.size, address)
 
 
 def _export(context: ctypes.c_void_p) -> bytes:

@@ -2,10 +2,12 @@
 
 import os
 import sys
+from collections.abc import Mapping
+from functools import cache
 
 from pi_core.errors import UserError
 
-ABI_VARIABLE = "PI_SANDBOX_LANDLOCK_ABI"
+ABI_VARIABLE, NO_GATE_VARIABLE = "PI_SANDBOX_LANDLOCK_ABI", "PI_SANDBOX_NO_GATE"
 
 
 def landlock_abi() -> int:
@@ -41,3 +43,19 @@ def unavailable() -> str | None:
     except libc.JailError as error:
         return str(error)
     return None
+
+
+def wants_namespaces(environ: Mapping[str, str]) -> bool:
+    return environ.get("PI_SANDBOX_NO_NAMESPACES", "") in ("", "0")
+
+
+def no_gate(environ: Mapping[str, str]) -> str | None:
+    """Why there can be no gate on a machine that confines, or None."""
+    return f"{NO_GATE_VARIABLE} is set" if environ.get(NO_GATE_VARIABLE, "") not in ("", "0") else _gate_obstacle()
+
+
+@cache
+def _gate_obstacle() -> str | None:
+    from pi_sandbox.kernel import notify
+
+    return notify.obstacle()

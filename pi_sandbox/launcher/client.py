@@ -9,11 +9,9 @@ from contextlib import ExitStack, suppress
 from enum import Enum
 from itertools import count
 
-from msgspec import msgpack
-
 from pi_sandbox.launcher import zygote_process
 from pi_sandbox.launcher.zygote_process import ZygoteProcess
-from pi_sandbox.wire.jobs import KILL, NOT_STARTED, ORDER, REPORT, START, STARTED, WILL, Job
+from pi_sandbox.wire.jobs import KILL, NOT_STARTED, ORDER, REPORT, START, STARTED, Job, pack
 from pi_sandbox.wire.unnamed import unnamed_file
 
 # Zygotes that were told to end and have not been reaped yet.
@@ -26,6 +24,9 @@ class Stream(Enum):
     NULL = "/dev/null"
     IN = "a pipe that the host writes"
     OUT = "a pipe that the host reads"
+    # The same as sockets, which the child's descendants cannot open through /proc.
+    PRIVATE_IN = "a socket that the host writes"
+    PRIVATE_OUT = "a socket that the host reads"
 
 
 class Zygote:
@@ -45,7 +46,7 @@ class Zygote:
                 if stream is Stream.NULL:
                     always.callback(os.close, their_end := os.open(os.devnull, os.O_RDWR))
                 elif isinstance(stream, Stream):
-                    their_end, our_end = os.pipe()[:: 1 if stream is Stream.IN else -1]
+                    their_end, our_end = _ends(stream)
                     always.callback(os.close, their_end)
                     on_failure.callback(os.close, our_end)
                     os.set_blocking(our_end, False)
@@ -53,25 +54,19 @@ class Zygote:
                 else:
                     their_end = stream
                 theirs.append(their_end)
-            child = self.spawn(job, theirs)
+            child = self._spawn(job, theirs)
             on_failure.pop_all()
         return child, ours
 
-    def spawn(self, job: Job, fds: Sequence[int]) -> "Child":
-        """Ask for a child whose descriptors 0, 1, 2... are `fds`, without waiting. The caller closes its copies."""
+    def _spawn(self, job: Job, fds: Sequence[int]) -> "Child":
         if self._link:
             self._link.read_reports()
         if not self._link or self._link.closed:
             self._link = _Link(zygote_process.start())
         with open(unnamed_file(), "wb") as file:
-            file.write(msgpack.encode(job))
+            file.write(pack(job))
             file.flush()
-            return self._link.start([file.fileno(), *fds])
-
-    def entrust(self, will: int) -> None:
-        """Follows a `spawn`. The zygote carries the will out when the host is gone and no descendant is left."""
-        if self._link and not self._link.closed:
-            self._link.order(WILL, 0, [will])
+            return self._link.start([file.fileno(), *fds], bool(job.gate))
 
     def close(self) -> None:
         """The zygote kills every descendant and exits. Does not wait for that."""
@@ -90,17 +85,22 @@ class Zygote:
 
 
 class Child:
-    def __init__(self, link: "_Link", number: int) -> None:
+    def __init__(self, link: "_Link", number: int, is_gated: bool) -> None:
         self._link, self._number = link, number
         self._pid: int | None = None
         self._code: int | None = None
         self._ended = asyncio.Event()
         # What the zygote said, if it died and took this child with it.
         self.failure = ""
+        # For a job under a gate: its own id, once the gate has told it. The zygote's child only stands for it.
+        self.job_pid: int | None = None
+        self._is_gated = is_gated
 
     @property
     def pid(self) -> int | None:
-        """None before the fork and after the end."""
+        """The job's process and group. None before the fork and after the end."""
+        if self._is_gated:
+            return self.job_pid if self._code is None else None
         if self._pid is None:
             self._link.read_reports()
         return self._pid
@@ -136,9 +136,9 @@ class _Link:
         os.set_blocking(process.reports, False)
         os.set_blocking(process.errors, False)
 
-    def start(self, descriptors: list[int]) -> Child:
+    def start(self, descriptors: list[int], is_gated: bool) -> Child:
         number = next(self._numbers)
-        child = self._children[number] = Child(self, number)
+        child = self._children[number] = Child(self, number, is_gated)
         self.order(START, number, descriptors)
         return child
 
@@ -200,6 +200,13 @@ class _Link:
             child._end(-signal.SIGKILL if child._code is None else child._code)
         _ending.add(self._process.pid)
         _ending.difference_update([pid for pid in list(_ending) if _reaped(pid)])
+
+
+def _ends(stream: Stream) -> Sequence[int]:
+    """The child's end, then the host's."""
+    if stream in (Stream.IN, Stream.OUT):
+        return os.pipe()[:: 1 if stream is Stream.IN else -1]
+    return [end.detach() for end in socket.socketpair()]
 
 
 def _reaped(pid: int) -> bool:

@@ -1,61 +1,91 @@
-"""The process above the tool server, out of every command's reach, that ends all of them when the host goes."""
+"""The two processes above a kept job, out of its reach. When either one dies, the other ends every descendant.
+
+    zygote -> outer -> keeper -> job
+
+The outer one stands for the job towards the zygote. The keeper may be a gate, and the first process of a PID namespace.
+"""
 
 import os
 import select
 import signal
-from contextlib import suppress
+import socket
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import NoReturn
 
-from pi_sandbox.kernel.process import adopt_orphans
+from pi_sandbox.kernel.process import adopt_orphans, die_with_parent
+
+_NO_LOCK = nullcontext()
 
 
-def fork_keeper() -> None:
-    """Returns in a child that outlives this process, which the zygote may kill. This one passes on its exit code."""
-    if keeper := os.fork():
-        os.closerange(3, 5)
-        os._exit(_exit_code(os.waitpid(keeper, 0)[1]))
-    os.setsid()
-    adopt_orphans()
+class Keeper:
+    def __init__(self) -> None:
+        """Returns in the keeper."""
+        outer, self._outer = socket.socketpair()
+        adopt_orphans()
+        if keeper := os.fork():
+            self._outer.close()
+            _stand_for(keeper, outer)
+        outer.close()
+        os.setpgid(0, 0)
+        adopt_orphans()
+
+    def fork_job(self) -> int:
+        """The job's process id, or 0 in the job."""
+        keeper = os.getpid()
+        if not (job := os.fork()):
+            self._outer.close()
+            os.setpgid(0, 0)
+            die_with_parent(keeper)
+        return job
+
+    def keep(
+        self, job: int, lock: AbstractContextManager[object] = _NO_LOCK, last: Callable[[], None] = lambda: None
+    ) -> NoReturn:
+        """Holds `lock` while it reaps, and calls `last` once nothing else runs."""
+        try:
+            code = self._wait(job, lock)
+            with lock:
+                _kill_all()
+                last()
+                self._outer.send(code.to_bytes(4, signed=True))
+                os._exit(0)
+        finally:
+            os._exit(1)
+
+    def _wait(self, job: int, lock: AbstractContextManager[object]) -> int:
+        """Until the job ends or is stopped, or the outer process is gone."""
+        changes, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        while True:
+            with lock:
+                pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED)
+            if pid == job:
+                return _exit_code(status)
+            if not pid:
+                if changes not in select.select([changes, self._outer.fileno()], [], [])[0]:
+                    return -signal.SIGKILL
+                os.read(changes, 4096)
 
 
-def fork_server(lifeline: int) -> None:
-    """Returns in the server. `lifeline` is the reading end of a pipe that the host alone writes."""
-    if server := os.fork():
-        _keep(server, lifeline)
-    os.setsid()
+def _stand_for(keeper: int, channel: socket.socket) -> NoReturn:
+    """Ends as the job did. Our copies of its pipes close last, so the host sees their end only when nothing runs."""
+    while (ended := os.waitpid(-1, os.WUNTRACED))[0] != keeper:
+        pass
+    _kill_all()
+    said = channel.recv(4)
+    code = int.from_bytes(said, signed=True) if said else _exit_code(ended[1])
+    if code < 0:
+        with suppress(OSError):
+            signal.signal(-code, signal.SIG_DFL)
+        os.kill(os.getpid(), -code)
+    os._exit(code & 0xFF)
 
 
 def _exit_code(status: int) -> int:
-    return os.WEXITSTATUS(status) if os.WIFEXITED(status) else 1
-
-
-def _keep(server: int, lifeline: int) -> NoReturn:
-    code = 1
-    try:
-        code = _wait(server, lifeline)
-    finally:
-        # Our copies of the server's pipes close last, so the host sees their end only when nothing runs.
-        _kill_all()
-        os._exit(code)
-
-
-def _wait(server: int, lifeline: int) -> int:
-    """Until the server ends or is stopped, or the host is gone."""
-    changes, wake = os.pipe()
-    os.set_blocking(wake, False)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
-    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-    poller = select.poll()
-    poller.register(lifeline, select.POLLHUP)
-    poller.register(changes, select.POLLIN)
-    while True:
-        pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED)
-        if pid == server:
-            return _exit_code(status)
-        if not pid:
-            if any(fd == lifeline for fd, _ in poller.poll()):
-                return 0
-            os.read(changes, 4096)
+    return -signal.SIGKILL if os.WIFSTOPPED(status) else os.waitstatus_to_exitcode(status)
 
 
 def _kill_all() -> None:

@@ -1,27 +1,29 @@
-"""From the zygote's fork to the job: a process group, descriptors and a jail of the child's own."""
+"""From the zygote's fork to the job: a process group, descriptors, a keeper or a gate, and the jail."""
 
 import fcntl
 import gc
 import os
+import resource
 import signal
 import sys
 import threading
 import time
 from contextlib import suppress
+from importlib import import_module
 from typing import NoReturn
 
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from pi_core.errors import UserError
 from pi_sandbox.kernel import profiles
 from pi_sandbox.kernel.confine import confine
 from pi_sandbox.kernel.libc import JailError
-from pi_sandbox.kernel.process import die_with_parent, limit_resources
+from pi_sandbox.kernel.process import die_with_parent, limit_resources, lower_limit
 from pi_sandbox.kernel.support import landlock_abi
-from pi_sandbox.wire.jobs import NOT_STARTED, JailedJob, Job, Profile, ProgramJob, PythonJob, ToolJob
-from pi_sandbox.worker import metadata
+from pi_sandbox.wire.jobs import NO_NAMESPACES, NOT_STARTED, Job
 
-_JOBS = msgpack.Decoder(Job)
+_JOBS, _VARIABLES = msgpack.Decoder(Job), msgpack.Decoder(dict[bytes, bytes])
 # The zygote holds a few descriptors and one order's, all below this.
 _DESCRIPTOR_CEILING = 128
 # Stacks count against the memory cap. At the usual 8 MB, the threads allowed would use all of it.
@@ -31,7 +33,7 @@ _THREAD_STACK_BYTES = 4 << 20
 def prepare() -> None:
     """Do once, in the zygote, what every Python worker would do. What fails here fails again there, and is shown."""
     with suppress(Exception):
-        profiles.compiled("python", landlock_abi())
+        profiles.compiled("python", landlock_abi(), False)
     with suppress(Exception):
         from pi_sandbox.worker import runtime
 
@@ -42,16 +44,16 @@ def run_child(zygote: int, job_file: int, descriptors: list[int]) -> NoReturn:
     code = NOT_STARTED
     try:
         signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        for number in (signal.SIGCHLD, signal.SIGINT):
+            signal.signal(number, signal.SIG_DFL)
         # The zygote has left the terminal's session. The scheduler shares time out by session, so staying in the
         # zygote's keeps fifty busy workers from crowding out the host.
         os.setpgid(0, 0)
         die_with_parent(zygote)
-        encoded = os.pread(job_file, os.fstat(job_file).st_size, 0)
-        _keep_only(descriptors)
+        _keep_only([*descriptors, job_file])
         gc.set_threshold(20_000)  # A long conversation arrives as that many new objects, none of them garbage.
         gc.enable()
-        _run(_JOBS.decode(encoded))
+        _run(_enter(zygote, job_file=len(descriptors)))
         code = 0
     except (JailError, UserError) as error:
         print(f"cannot confine the process: {error}", file=sys.stderr)
@@ -76,50 +78,72 @@ def _keep_only(descriptors: list[int]) -> None:
     os.closerange(count, _DESCRIPTOR_CEILING)
 
 
-def _run(job: Job) -> None:
-    if isinstance(job, ToolJob):
-        from pi_sandbox.worker import toolserver
-
-        toolserver.serve(job)
-    elif isinstance(job, ProgramJob):
-        _run_program(job)
-    else:
-        _run_python(job)
-
-
-def _enter(job: JailedJob, profile: Profile) -> None:
+def _enter(zygote: int, job_file: int) -> Job:
+    """Returns in the process that is to run the job, confined. `job_file` is the highest descriptor."""
+    size = int.from_bytes(os.pread(job_file, 4, 0))
+    job: Job = _JOBS.decode(os.pread(job_file, size, 4))
+    spec = job.spec
     try:
+        if job.kept or job.gate:
+            above = _fork_under_keeper(job, job_file)
+            spec = spec and replace(spec, shielded=[*spec.shielded, zygote, *above])
+        environ = _VARIABLES.decode(os.pread(job_file, os.fstat(job_file).st_size, 4 + size))
+        os.close(job_file)
         os.chdir(job.cwd)
-        limit_resources(job.caps)
-        if job.rules is not None:
-            abi = landlock_abi()
-            confine(job.rules, profiles.compiled(profile, abi), abi)
+        if job.caps:
+            limit_resources(job.caps)
+        if spec:
+            confine(spec)
     except OSError as error:
         raise JailError(str(error)) from None
+    return replace(job, environ=environ)
 
 
-def _run_python(job: PythonJob) -> None:
-    _enter(job, "python")
+def _fork_under_keeper(job: Job, job_file: int) -> list[int]:
+    """Returns in the job, with the ids of the processes above it."""
+    from pi_sandbox.kernel import namespaces
+    from pi_sandbox.launcher.keeper import Keeper
+
+    outer, spec = os.getpid(), job.spec
+    lower_limit(resource.RLIMIT_CORE, 0)
+    try:
+        if spec and spec.namespaces:
+            namespaces.enter()
+        keeper = Keeper()
+        if spec and spec.namespaces:
+            namespaces.mount_all(spec)
+    except OSError:
+        if spec and spec.namespaces:
+            os._exit(NO_NAMESPACES)
+        raise
+    if job.gate:
+        from pi_sandbox.launcher.gated import fork_under_gate
+
+        fork_under_gate(job.gate, keeper, job_file, own_network=bool(spec and spec.namespaces))
+    elif pid := keeper.fork_job():
+        keeper.keep(pid)
+    elif spec and spec.namespaces:
+        namespaces.leave_network()
+    return [outer, os.getppid()]
+
+
+def _run(job: Job) -> None:
+    if not job.entry:
+        _execute(job)
     os.environb.clear()
     os.environb.update(job.environ)
     if b"TZ" in job.environ:
         time.tzset()
     sys.dont_write_bytecode = True
     threading.stack_size(_THREAD_STACK_BYTES)
-    if job.rules is not None:
-        metadata.tolerate_in(job.private_folders)
-    if job.probe:
-        from pi_sandbox.worker import probes
+    if job.spec and job.spec.profile == "python":
+        from pi_sandbox.worker import shims
 
-        probes.serve()
-    else:
-        from pi_sandbox.worker import runtime
-
-        runtime.serve()
+        shims.install(job.spec)
+    import_module(f"pi_sandbox.worker.{job.entry}").serve(*map(os.fsdecode, job.argv))
 
 
-def _run_program(job: ProgramJob) -> NoReturn:
-    _enter(job, job.profile)
+def _execute(job: Job) -> NoReturn:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
         os.execve(job.argv[0], job.argv, job.environ)

@@ -9,12 +9,16 @@ import select
 import signal
 import socket
 import sys
+import time
 from contextlib import suppress
 from typing import NoReturn
 
 from pi_sandbox.kernel.process import adopt_orphans, signal_on_parent_death
 from pi_sandbox.launcher import launch
-from pi_sandbox.wire.jobs import ENDED, KILL, MAX_DESCRIPTORS, NOT_STARTED, ORDER, REPORT, STARTED, WILL
+from pi_sandbox.wire.jobs import ENDED, KILL, MAX_DESCRIPTORS, NOT_STARTED, ORDER, REPORT, STARTED
+
+# For a gate to end its commands and close its journal.
+_GRACE_SECONDS = 2
 
 
 def serve(host: int) -> NoReturn:
@@ -27,10 +31,6 @@ def serve(host: int) -> NoReturn:
         _take_orders(host, children)
     finally:
         children.end_all()
-    if children.will is not None and any(os.pread(children.will, 1, 0)):
-        from pi_sandbox.gate import will
-
-        will.carry_out(children.will)
     os._exit(0)
 
 
@@ -55,10 +55,6 @@ def _take_orders(host: int, children: "Children") -> None:
             verb, number = ORDER.unpack(order)
             if verb == KILL:
                 children.kill(number)
-            elif verb == WILL:
-                if children.will is not None:
-                    os.close(children.will)
-                (children.will,) = descriptors
             else:
                 children.start(number, descriptors)
 
@@ -69,8 +65,6 @@ class Children:
     def __init__(self) -> None:
         self._numbers: dict[int, int] = {}
         self._pid = os.getpid()
-        # Never read before the last fork, as it holds copies of the user's files.
-        self.will: int | None = None
 
     def start(self, number: int, descriptors: list[int]) -> None:
         try:
@@ -108,9 +102,14 @@ class Children:
         for pid in self._numbers:
             os.waitpid(pid, 0)
         # Any child left is an orphan that had moved to a group of its own. Killing it may bring us its children.
+        deadline = time.monotonic() + _GRACE_SECONDS
         with suppress(ChildProcessError):
             while True:
-                if not os.waitpid(-1, os.WNOHANG)[0]:
+                if os.waitpid(-1, os.WNOHANG)[0]:
+                    continue
+                if time.monotonic() < deadline:
+                    time.sleep(0.002)
+                else:
                     import psutil
 
                     for orphan in psutil.Process().children(recursive=True):

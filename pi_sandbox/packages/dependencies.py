@@ -35,33 +35,30 @@ async def install(requirements: Iterable[str], places: Places, progress: Callabl
 
 
 async def _run_installer(wanted: list[str], stage: Path, places: Places, progress: Callable[[str], None]) -> None:
-    import subprocess
     from collections import deque
 
-    import anyio
-
+    from pi_sandbox.launcher import oneshot
     from pi_sandbox.packages import programs
+    from pi_sandbox.packages.jail import installer_job
 
     for name in ("site", "temp"):
         (stage / name).mkdir()
     environ = programs.environment(places) | {"TMPDIR": str(stage / "temp")}
-    command = [sys.executable, "-I", "-u", "-m", "pi_sandbox.packages.jail", str(stage), *_installer(environ)]
-    command += ["--no-cache-dir", "--only-binary", ":all:", "--target", str(stage / "site"), "--", *wanted]
+    command = [*_installer(environ), "--no-cache-dir", "--only-binary", ":all:", "--target", str(stage / "site")]
     last: deque[str] = deque(maxlen=4)
-    with anyio.move_on_after(SECONDS):
-        async with await anyio.open_process(
-            command, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT, cwd=programs.NEUTRAL_FOLDER, env=environ
-        ) as process:
-            assert process.stdout
-            rest = b""
-            async for chunk in process.stdout:
-                *lines, rest = (rest[-2000:] + chunk).split(b"\n")
-                for line in filter(None, (one_line(line.decode(errors="replace"), 300) for line in lines)):
-                    last.append(line)
-                    if line.startswith(_PROGRESS):
-                        progress(line)
-        if process.returncode == 0:
-            return
+    rest = b""
+
+    def read_lines(chunk: bytes) -> None:
+        nonlocal rest
+        *lines, rest = (rest[-2000:] + chunk).split(b"\n")
+        for line in filter(None, (one_line(line.decode(errors="replace"), 300) for line in lines)):
+            last.append(line)
+            if line.startswith(_PROGRESS):
+                progress(line)
+
+    job = installer_job([*command, "--", *wanted], stage, programs.NEUTRAL_FOLDER, environ)
+    if (await oneshot.run(job, SECONDS, on_output=read_lines)).status == 0:
+        return
     raise UserError(
         f"cannot install {', '.join(wanted)}. Check the names, that each has a wheel for this Python, and that your"
         f" package index answers within {SECONDS} s. The installer said:\n  " + "\n  ".join(last)
@@ -72,10 +69,11 @@ def _installer(environ: dict[str, str]) -> list[str]:
     from importlib.util import find_spec
 
     from pi_sandbox.packages import programs
+    from pi_sandbox.packages.jail import PIP_WITHOUT_PROCESSES
 
     if find_spec("pip"):
         quiet = ["--no-input", "--disable-pip-version-check", "--no-warn-conflicts", "--progress-bar", "off"]
-        return ["pip", "install", "--no-user", *quiet]
+        return [sys.executable, "-I", "-u", "-c", PIP_WITHOUT_PROCESSES, "install", "--no-user", *quiet]
     if uv := programs.find("uv", environ):
         return [uv, "pip", "install", "--python", sys.executable, "--compile-bytecode"]
     raise UserError(f"its dependencies need pip or uv. Put uv on PATH, or run `{sys.executable} -m ensurepip`.")

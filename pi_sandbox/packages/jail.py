@@ -1,43 +1,34 @@
-"""`python -I -m pi_sandbox.packages.jail FOLDER COMMAND...` runs the package installer for the host.
-
-It unpacks archives and names scripts as a stranger's package tells it to, so it may write only in FOLDER.
-"""
+"""The jail of a package installer. It unpacks what a stranger's package tells it to, so it writes in one folder."""
 
 import os
-import runpy
-import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
-from pi_sandbox.kernel import support
+from pi_sandbox.kernel import paths, support
+from pi_sandbox.kernel.spec import Spec
+from pi_sandbox.wire.jobs import Job, encoded
 
-PIP = "pip"
-
-
-def _write_only_in(folder: str) -> None:
-    from pi_sandbox.kernel import landlock, paths, process
-
-    rules = paths.grant("/", paths.READ | paths.EXECUTE | paths.RESOLVE_UNIX)
-    rules += paths.grant(folder, paths.WRITE | paths.MAKE_SYMLINK) + paths.grant(os.devnull, paths.WRITE)
-    process.drop_privileges()
-    landlock.restrict(rules, support.landlock_abi(), allow_tcp=True)
-
-
-def _refuse_processes(event: str, _: object) -> None:
-    # Even with --only-binary, pip builds a source package that a wheel's metadata names by URL. Every build
-    # and every checkout is a new process, so a pip that can start none runs nobody's code.
+# Even with --only-binary, pip builds a source package that a wheel's metadata names by URL. Every build and every
+# checkout is a new process, so a pip that can start none runs nobody's code.
+PIP_WITHOUT_PROCESSES = """
+import runpy, sys
+def refuse(event, _):
     if event in ("subprocess.Popen", "os.exec", "os.posix_spawn", "os.system"):
         raise PermissionError("only wheels can be installed, so nothing may be built")
+sys.addaudithook(refuse)
+runpy.run_module("pip", run_name="__main__")
+"""
 
 
-def main(folder: str, *command: str) -> None:
-    # Without Landlock, only the user's own extensions get this far.
-    if support.landlock_abi():
-        _write_only_in(folder)
-    if command[0] != PIP:
-        os.execv(command[0], command)
-    sys.argv = list(command)
-    sys.addaudithook(_refuse_processes)
-    runpy.run_module(PIP, run_name="__main__")
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+def installer_job(command: Sequence[str], folder: Path, cwd: Path | str, environ: Mapping[str, str]) -> Job:
+    """It reads as the user does, for the index's address and login, and has the network."""
+    rules = paths.grant("/", paths.RUN | paths.RESOLVE_UNIX, ["/dev"]) + paths.grant("/dev/urandom", paths.READ)
+    rules += paths.grant(folder, paths.WRITE | paths.MAKE_SYMLINK) + paths.grant(os.devnull, paths.READ | paths.WRITE)
+    spec = Spec(profile="installer", rules=rules, landlock_abi=support.landlock_abi(), shielded=[os.getpid()])
+    return Job(
+        argv=[os.fsencode(word) for word in command],
+        cwd=os.fsencode(cwd),
+        environ=encoded(environ),
+        # Without Landlock, only the user's own extensions get this far.
+        spec=None if support.unavailable() else spec,
+    )

@@ -64,7 +64,7 @@ def find_node(places: Places) -> str | None:
     if not (found := programs.find("node", environ)):
         return None
     path = os.path.realpath(found)
-    if places.project in Path(path).parents and not places.home.is_relative_to(places.project):
+    if places.in_project(path):
         return None
     with open(path, "rb") as file:
         is_shim = file.read(2) == b"#!" or os.path.basename(path) not in ("node", "nodejs")

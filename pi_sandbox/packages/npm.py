@@ -3,8 +3,6 @@
 import json
 import os
 import re
-import subprocess
-import sys
 import tarfile
 from pathlib import Path
 from typing import Any
@@ -14,7 +12,9 @@ from msgspec import Struct
 from pi_core.errors import UserError
 from pi_core.text import one_line
 from pi_sandbox.kernel.support import unavailable
+from pi_sandbox.launcher import oneshot
 from pi_sandbox.packages import programs
+from pi_sandbox.packages.jail import installer_job
 from pi_sandbox.packages.layout import package_json
 from pi_sandbox.packages.snapshot import MAX_DEPTH, Budget
 from pi_sandbox.packages.sources import NPM_NAME
@@ -85,13 +85,11 @@ def _run(work: Path, places: Places, purpose: str, command: str, *arguments: str
     if reason := unavailable():
         raise UserError(f"npm cannot be confined here: {reason}.")
     environ |= {"TMPDIR": str(work), "NODE_OPTIONS": f"--require {json.dumps(str(_GUARD), ensure_ascii=False)}"}
-    jailed = [sys.executable, "-I", "-m", "pi_sandbox.packages.jail", str(work), npm, command]
-    jailed += ["--ignore-scripts", f"--prefix={work}", f"--cache={work}/cache", *_QUIET, *arguments]
-    try:
-        done = subprocess.run(jailed, cwd=work, env=environ, input=b"", capture_output=True, timeout=SECONDS)
-    except subprocess.TimeoutExpired:
-        raise UserError(f"npm did not finish in {SECONDS} s. Check that your registry answers.") from None
-    if done.returncode:
+    jailed = [npm, command, "--ignore-scripts", f"--prefix={work}", f"--cache={work}/cache", *_QUIET, *arguments]
+    done = oneshot.run_blocking(installer_job(jailed, work, work, environ), SECONDS)
+    if done.status is None:
+        raise UserError(f"npm did not finish in {SECONDS} s. Check that your registry answers.")
+    if done.status:
         lines = (re.sub(r"^npm (error|ERR!) ?", "", line) for line in done.stderr.decode(errors="replace").split("\n"))
         said = [one_line(line, 300) for line in lines if line.strip()][:4]
         raise UserError(f"Cannot {purpose}. npm said:\n  " + "\n  ".join(said))

@@ -13,7 +13,7 @@ NEUTRAL_FOLDER = "/"
 
 def environment(places: Places) -> dict[str, str]:
     """The user's environment without what points into the project, such as its activated virtualenv."""
-    search = [folder for folder in os.get_exec_path() if os.path.isabs(folder) and not _in_project(folder, places)]
+    search = [folder for folder in os.get_exec_path() if os.path.isabs(folder) and not places.in_project(folder)]
     kept = {name: value for name, value in os.environ.items() if not _mentions_project(value, places)}
     return kept | {"PATH": os.pathsep.join(search) or os.defpath}
 
@@ -26,10 +26,6 @@ def node_environment(places: Places) -> dict[str, str]:
 
 def find(program: str, environ: Mapping[str, str]) -> str | None:
     return shutil.which(program, path=environ["PATH"])
-
-
-def _in_project(folder: str, places: Places) -> bool:
-    return _mentions_project(folder, places) or _mentions_project(os.path.realpath(folder), places)
 
 
 def _mentions_project(value: str, places: Places) -> bool:

@@ -5,58 +5,71 @@ import struct
 from collections.abc import Mapping
 from typing import Literal
 
-from msgspec import Raw, Struct
+from msgspec import Struct, msgpack
+from msgspec.structs import replace
 
-Profile = Literal["python", "node", "program"]
+from pi_sandbox.kernel.spec import Caps, Spec
 
 # To the zygote: START or KILL, and the host's number for the child. START comes with descriptors: a file that holds
 # the job, then the child's own. Only the child reads that file, so no job stays in the memory that later ones inherit.
 ORDER = struct.Struct("cxxxI")
-# WILL comes with one descriptor, which takes the place of the last: see `jail.tools.will`.
-START, KILL, WILL = b"s", b"k", b"w"
+START, KILL = b"s", b"k"
 MAX_DESCRIPTORS = 16
 # From the zygote: STARTED with a process id, or ENDED with an exit code, and between them the child's number.
 REPORT = struct.Struct("cxxxIi")
 STARTED, ENDED = b"p", b"e"
-
 # The exit code of a child that could not be set up. It says why on descriptor 2.
 NOT_STARTED = 125
+# The same for one that was asked for namespaces on a system that refuses them.
+NO_NAMESPACES = 123
+
+# The modules of `pi_sandbox.worker` that a child can run, once it is confined.
+Entry = Literal["runtime", "probes", "toolserver", "image"]
 
 
-class Caps(Struct, frozen=True):
-    memory_bytes: int
-    file_bytes: int
+class GateSpec(Struct, frozen=True, kw_only=True):
+    """What a gate does for its job. Every path is resolved."""
+
+    # The gate's own jail.
+    jail: Spec
+    # Folders that the job writes by its own rights.
+    native: list[bytes]
+    # Files and folders that it writes through the gate, with undo. Then temp folders, without.
+    journaled: list[bytes]
+    served: list[bytes] = []
+    # Never written, with all beneath them, each with its reason.
+    protected: dict[bytes, str] = {}
+    # The top of the project's own work tree, and its git directories.
+    top: bytes = b""
+    git_dirs: list[bytes] = []
+    # The git program, the home folder, and what the user's settings name in every repository: see `gate.git`.
+    git: bytes = b""
+    home: bytes = b""
+    named: dict[bytes, bool] = {}
+    # The folder of the project's undo journal, and the lock that all gates of its work tree share.
+    journal: bytes = b""
+    lock: bytes = b""
 
 
-class JailedJob(Struct, frozen=True, kw_only=True, tag=True):
+class Job(Struct, frozen=True, kw_only=True):
+    # A module's name and its arguments, or with no `entry` a program's absolute path and its arguments.
+    entry: Entry | None = None
+    argv: list[bytes] = []
     cwd: bytes
     environ: dict[bytes, bytes]
-    caps: Caps
-    # Landlock rules; None under --unconfined.
-    rules: list[tuple[bytes, int]] | None
+    caps: Caps | None = None
+    # None runs it unconfined.
+    spec: Spec | None = None
+    # Whether it gets a keeper, which ends all its descendants with it. A gate is one.
+    kept: bool = False
+    # The gate takes the last two of the child's descriptors, for its channel to the host.
+    gate: GateSpec | None = None
 
 
-class PythonJob(JailedJob, frozen=True, kw_only=True):
-    """A Python extension's worker. With `probe` it tries its jail for `pi-sandbox doctor` and loads nothing."""
-
-    private_folders: list[bytes] = []
-    probe: bool = False
-
-
-class ProgramJob(JailedJob, frozen=True, kw_only=True):
-    """A Node worker, or a program that an extension asked for. `argv[0]` is an absolute path."""
-
-    profile: Profile
-    argv: list[bytes]
-
-
-class ToolJob(Struct, frozen=True, tag=True):
-    """The server of the agent's own tools, which confines itself."""
-
-    settings: Raw
-
-
-Job = PythonJob | ProgramJob | ToolJob
+def pack(job: Job) -> bytes:
+    """The variables stand apart, so that a gate never reads them: they may hold a granted secret."""
+    head = msgpack.encode(replace(job, environ={}))
+    return len(head).to_bytes(4) + head + msgpack.encode(job.environ)
 
 
 def encoded(variables: Mapping[str, str]) -> dict[bytes, bytes]:

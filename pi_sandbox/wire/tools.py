@@ -1,4 +1,4 @@
-"""What the host and the tool server say to each other. Paths and variables are bytes, since they need not be text."""
+"""What the host and the tool server say to each other."""
 
 from typing import Any
 
@@ -6,37 +6,13 @@ from msgspec import Struct
 
 from pi_core.tool import ToolResult
 
-# The exit code of a tool jail that was asked for namespaces on a system that refuses them.
-NO_NAMESPACES = 124
 # The tools that can change files.
 WRITING_TOOLS = ("bash", "write", "edit")
 
 
-class ToolJail(Struct, frozen=True, kw_only=True):
-    """Every path is resolved. `jail.tools.workspace` says what each list holds."""
-
-    namespaces: bool
-    read_only: bool
-    landlock_abi: int
-    host: int
-    writable: list[bytes]
-    hidden: list[bytes]
-    readable: list[bytes]
-    protected: list[bytes]
-    pinned: list[bytes]
-
-
-class ToolSettings(Struct, frozen=True):
-    """The job. It passes through the zygote, so it holds no secret."""
-
-    cwd: bytes
-    jail: ToolJail | None
-
-
 class Setup(Struct):
-    """The first call. It is answered once the server is confined."""
+    """The first call. Its answer shows that the jail could be built."""
 
-    environ: dict[bytes, bytes]
     shell_path: str | None
     command_prefix: str | None
 
@@ -58,7 +34,11 @@ class Report(Struct):
     partial: ToolResult
 
 
-class Idle(Struct):
-    """From the server: nothing that could change a file is left of the runs up to this one."""
+class Pause(Struct):
+    """The commands' timeouts stand still while a person is being asked. Each True is followed by a False."""
 
-    number: int
+    paused: bool
+
+
+class Retire(Struct):
+    """No more calls will come: exit once the last background command has ended."""

@@ -1,50 +1,7 @@
-import shutil
-import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-
-needs_git = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
-
-
-def files_of(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-@needs_git
-@pytest.mark.parametrize("repository", [None, ".", ".."])
-def test_rollback_brings_the_files_back_byte_for_byte(bundled, repository):
-    files = {"a.txt": "one \r\ntwo", "sub/café.bin": "\0\1", ".gitattributes": "* text=auto", ".gitignore": "*.log"}
-    agent = bundled("git_checkpoints", files=files)
-    if repository:
-        subprocess.run(["git", "init", "-q", repository], cwd=agent.project, check=True)
-    subprocess.run(["git", "init", "-q", "nested"], cwd=agent.project, check=True)
-    before = files_of(agent.project)
-    agent.call("bash", command="echo changed > a.txt; rm -r sub; echo new > new.txt; echo kept > run.log")
-    agent.prompt("/rollback")
-    assert "new.txt" in agent.notices[-1]
-    assert agent.user_bash(agent.notices[-1].rpartition("\n!")[2]).exit_code == 0
-    assert files_of(agent.project) == before | {"run.log": b"kept\n"}
-    agent.prompt("/rollback 2")
-    agent.user_bash(agent.notices[-1].rpartition("\n!")[2])
-    assert (agent.project / "a.txt").read_text() == "changed\n"
-
-
-@needs_git
-def test_checkpoints_are_made_only_after_a_change_and_old_ones_go(load_extension, request, tmp_path):
-    source = (request.path.parents[2] / "extensions/git_checkpoints.py").read_text()
-    (tmp_path / "few.py").write_text(source.replace("KEPT = 50", "KEPT = 1"))
-    agent = load_extension(tmp_path / "few.py")
-    for number in range(1, 13):
-        (agent.project / "a").write_text(str(number))
-        agent.prompt(f"step\n{number}")
-    agent.prompt("nothing has changed")
-    agent.prompt("/checkpoints")
-    assert [line.split()[0] for line in agent.notices[-1].split("\n")] == ["12", "11"]
-    assert agent.notices[-1].endswith("before: step 11")
-    agent.prompt("/rollback 3")
-    assert "No such checkpoint" in agent.notices[-1]
 
 
 def test_the_todo_list_follows_the_branch(bundled):

@@ -72,7 +72,7 @@ class Nursery(Zygote):
         super().__init__()
         self._host = host
 
-    def spawn(self, job, fds):
+    def _spawn(self, job, fds):
         host = self._host
         host.puppets.append(host.make_puppet(host, os.dup(fds[3]), os.dup(fds[4])))
         return host.puppets[-1]

@@ -100,7 +100,7 @@ def test_as_many_extensions_as_the_limit_all_guard(make_rig):
     for number in range(128):
         rig.extension(f"x{number}.py", on("tool_call", "ctx.ui.notify('seen')"))
     status, _, err = rig.run("-p", "go", "--extension-timeout", "120")
-    assert status == 0 and len(set(err.splitlines())) == err.count("seen") == 128
+    assert status == 0 and len(set(err.splitlines()[:-1])) == err.count("seen") == 128
     assert (rig.project / "ran").exists()
 
 

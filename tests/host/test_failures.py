@@ -71,7 +71,7 @@ def test_a_dead_guard_blocks_the_call_and_the_run_finishes(make_rig, body, cause
 def test_a_healthy_guard_lets_the_same_call_run(make_rig):
     rig = make_rig(TOUCH)
     rig.extension("fine.py", on("tool_call", "pass"))
-    assert rig.run("-p", "go") == (0, "done\n", "")
+    assert rig.run("-p", "go") == (0, "done\n", "Changed 1 file (1 added: ran). See `pi-sandbox diff` and `undo`.\n")
     assert (rig.project / "ran").exists()
 
 

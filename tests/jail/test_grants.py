@@ -60,35 +60,56 @@ def test_a_missing_path_that_ends_in_a_slash_becomes_a_folder(rig):
     assert attempt(rig, writing("conf.d/new"), permissions=["write:conf.d/"]) == {"conf.d/new": "done"}
 
 
-def test_write_over_the_project_spares_what_others_obey(rig):
+@pytest.mark.parametrize("no_gate", ["0", "1"])
+def test_write_over_the_project_spares_what_others_obey(rig, no_gate):
+    rig.env["PI_SANDBOX_NO_GATE"] = no_gate
     spared = [".git/config", ".git/hooks/pre-commit", "vendor/lib/.git/config", "hooks/pre-push", "tools/other.py"]
-    for name in [*spared, "README.md", "src/a.py", "vendor/lib/b.py"]:
+    for name in [*spared, "README.md", "src/a.py", "vendor/lib/b.py", "other/store/config"]:
         write(rig.project / name, "def setup(pi): pass")
+    write(rig.project / "other/.git", "gitdir: store\n")
     (rig.project / ".git/hooks/pre-push").symlink_to("../../hooks/pre-push")
-    acts = writing("README.md", "src/new.py", "vendor/lib/b.py", *spared)
-    acts |= {"make .pi": "os.mkdir('.pi')", "move .git": "os.rename('.git', 'src/git')"}
-    acts |= {"move its parent": "os.rename('vendor/lib', 'src/lib')", "link": "os.link('.git/config', 'src/config')"}
+    acts = writing("README.md", "src/new.py", "vendor/lib/b.py", "top.txt", "other/store/config", *spared)
+    acts["point elsewhere"] = "with open('other/.git', 'w') as file: file.write('gitdir: /tmp')"
+    acts["link"] = "os.link('.git/config', 'src/config')"
     results = attempt(rig, acts, "-e", "tools/other.py", permissions=["write:."])
-    assert done(results) == ["README.md", "src/new.py", "vendor/lib/b.py"]
+    assert done(results) == ["README.md", "src/new.py", "vendor/lib/b.py", *["top.txt"] * (no_gate == "0")]
 
 
-def test_write_spares_a_git_folder_of_another_name(rig):
-    write(rig.project / ".git", "gitdir: store\n")
-    write(rig.project / "store/config", "")
-    write(rig.project / "src/a", "")
-    assert done(attempt(rig, writing(".git", "store/config", "src/a"), permissions=["write:."])) == ["src/a"]
+def test_write_over_the_project_can_commit(rig):
+    write(rig.home / ".gitconfig", "[user]\nname = Test\nemail = test@example.invalid\n")
+    script = "git init -q && echo a > a && chmod +x a && git add a && git commit -qm one && git log --format=%an"
+    acts = {"commit": f"r = await pi.exec('sh', ['-c', {script!r}]); result = r.stdout + r.stderr"}
+    assert "Permission denied" in attempt(rig, acts, permissions=["run:sh", "read:."])["commit"]
+    assert attempt(rig, acts, permissions=["run:sh", "write:."]) == {"commit": "Test\n"}
+
+
+def test_whatever_tools_are_refused_every_grant_is_refused(make_rig):
+    code = "def setup(pi): pass"
+    names = ["code/exts/mine.py", "code/skills/a/SKILL.md", "code/policy.toml", "code/gitconfig", "code/hooks/pre-push"]
+    names += ["code/included", "code/repo/.git/config", "code/repo/.git/hooks/pre-commit", "code/plain"]
+    rig = make_rig(*({"calls": [["bash", {"command": f"echo >> ../home/{name} && echo written"}]]} for name in names))
+    for name in names:
+        write(rig.home / name, code if name.endswith(".py") else "# nothing\n")
+    write(rig.home / "code/gitconfig", "[core]\nhooksPath = ~/code/hooks\n[include]\npath = included\n")
+    write(rig.agent / "settings.json", '{"extensions": ["~/code/exts"], "skills": ["~/code/skills"]}')
+    rig.env |= {"PI_SANDBOX_POLICY": f"{rig.home}/code/policy.toml", "GIT_CONFIG_GLOBAL": f"{rig.home}/code/gitconfig"}
+    assert rig.cli("extensions", "disable", "mine")[0] == rig.cli("allow", "write", "~/code")[0] == 0
+    rig.run("-p", "go")
+    by_tools = [name for name, result in zip(names, rig.tool_results(), strict=True) if result.startswith("written")]
+    by_grant = done(attempt(rig, writing(*(rig.home / name for name in names)), permissions=["write:~/code"]))
+    assert by_tools == ["code/plain"] and by_grant == [str(rig.home / "code/plain")]
 
 
 @pytest.mark.parametrize(
     ("grant", "words"),
     [
-        ("read:~/.ssh/id", "no extension may use"),
-        ("read:~/.pi/agent/sandbox", "no extension may use"),
+        ("read:~/.ssh/id", "holds credentials"),
+        ("read:~/.pi/agent/sandbox", "holds credentials"),
         ("write:~", "it covers"),
-        ("write:~/.pi/agent/extensions", "holds code or settings"),
+        ("write:~/.pi/agent/extensions", "the agent's own folder"),
         ("write:.pi/extensions", "holds code or settings"),
         ("write:.git/hooks", "holds code or settings"),
-        (f"write:{os.path.dirname(pytest.__file__)}", "holds code or settings"),
+        (f"write:{os.path.dirname(pytest.__file__)}", "own installation"),
         ("read:link", "leads out of the project"),
         ("write:link/new", "leads out of the project"),
         ("env:SCRIPTED_KEY", "provider's credential"),

@@ -114,11 +114,11 @@ from pi_sandbox.kernel import confine
 from pi_sandbox.kernel import landlock
 from pi_sandbox.kernel import libc
 from pi_sandbox.kernel import paths
-from pi_sandbox.kernel import profiles
 from pi_sandbox.kernel import seccomp
-{layer} = lambda *_: None
+from pi_sandbox.kernel import spec
+{layer} = lambda *_, **__: None
 try:
-    confine.confine([(b"/dev/null", paths.READ)], profiles.compiled("python", 1), 1)
+    confine.confine(spec.Spec(profile="python", rules=[(b"/dev/null", paths.READ)], landlock_abi=1))
 except libc.JailError as error:
     sys.exit(str(error))
 """

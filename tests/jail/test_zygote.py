@@ -21,7 +21,7 @@ from pi_sandbox.limits import Limits
 from pi_sandbox.places import Places
 from pi_sandbox.trust.permissions import Permissions
 from pi_sandbox.trust.plan import Plan
-from pi_sandbox.wire.jobs import NOT_STARTED, ProgramJob
+from pi_sandbox.wire.jobs import NOT_STARTED, Job
 from rig import write
 
 pytestmark = pytest.mark.anyio
@@ -30,7 +30,11 @@ pytestmark = pytest.mark.anyio
 def shell_job(script, cwd=b"/", **environ):
     variables = {name.encode(): value.encode() for name, value in ({"PATH": os.defpath} | environ).items()}
     argv = [b"/bin/sh", b"-c", script.encode()]
-    return ProgramJob(profile="program", argv=argv, cwd=cwd, environ=variables, caps=caps_of(Limits()), rules=None)
+    return Job(argv=argv, cwd=cwd, environ=variables, caps=caps_of(Limits()))
+
+
+def spawn(zygote, job, descriptors):
+    return zygote.start(job, *descriptors)[0]
 
 
 @pytest.fixture
@@ -52,41 +56,41 @@ def null():
 
 
 async def test_many_children_each_get_their_own_exit_code(zygote, null):
-    children = [zygote.spawn(shell_job(f"exit {code}"), null) for code in range(60)]
+    children = [spawn(zygote, shell_job(f"exit {code}"), null) for code in range(60)]
     assert [await child.wait() for child in children] == list(range(60))
 
 
 async def test_a_child_can_be_killed_before_it_exists(zygote, null):
-    child = zygote.spawn(shell_job("sleep 30"), null)
+    child = spawn(zygote, shell_job("sleep 30"), null)
     child.kill()
     assert await child.wait() == -signal.SIGKILL
     child.kill()
-    assert await zygote.spawn(shell_job("true"), null).wait() == 0
+    assert await spawn(zygote, shell_job("true"), null).wait() == 0
 
 
 async def test_a_child_that_cannot_be_set_up_says_why(zygote, null, tmp_path):
     with open(tmp_path / "log", "w") as log:
-        child = zygote.spawn(shell_job("true", cwd=b"/no/such/folder"), [*null[:2], log.fileno()])
+        child = spawn(zygote, shell_job("true", cwd=b"/no/such/folder"), [*null[:2], log.fileno()])
     assert await child.wait() == NOT_STARTED
     assert "/no/such/folder" in (tmp_path / "log").read_text()
 
 
 async def test_a_dead_zygote_takes_its_children_and_is_replaced(process, zygote, null):
-    child = zygote.spawn(shell_job("sleep 30 & wait"), null)
+    child = spawn(zygote, shell_job("sleep 30 & wait"), null)
     family = eventually(lambda: len(found := psutil.Process(process.pid).children(recursive=True)) == 2 and found)
     eventually(lambda: child.pid)
     os.kill(process.pid, signal.SIGKILL)
     assert await child.wait() == -signal.SIGKILL
     assert "ended" in child.failure
     eventually(lambda: all(map(is_gone, family)))
-    assert await zygote.spawn(shell_job("exit 7"), null).wait() == 7
+    assert await spawn(zygote, shell_job("exit 7"), null).wait() == 7
 
 
 async def test_no_secret_reaches_the_zygotes_memory(monkeypatch, null):
     in_host, in_job = (f"decoy-{os.urandom(8).hex()}" for _ in range(2))
     monkeypatch.setenv("DECOY", in_host)
     zygote = Zygote(process := zygote_process.start())
-    await zygote.spawn(shell_job("true", GRANTED=in_job), null).wait()
+    await spawn(zygote, shell_job("true", GRANTED=in_job), null).wait()
     memory = b""
     with open(f"/proc/{process.pid}/maps") as maps, open(f"/proc/{process.pid}/mem", "rb", 0) as source:
         for span, mode, *_ in map(str.split, maps):
@@ -108,7 +112,7 @@ async def test_the_project_cannot_shadow_an_import(monkeypatch, tmp_path, null):
     with monkeypatch.context() as patch:
         patch.setattr(sys, "path", ["", ".", "site-packages", *map(str, folders), *sys.path])
         zygote = Zygote(zygote_process.start())
-    assert await zygote.spawn(shell_job("true"), null).wait() == 0
+    assert await spawn(zygote, shell_job("true"), null).wait() == 0
     zygote.close()
     assert not (tmp_path / "ran").exists()
 
@@ -131,16 +135,16 @@ def test_the_zygote_follows_its_host_not_a_thread_or_a_fork_of_it():
         import os, sys, threading
         from pi_sandbox.launcher import zygote_process
         from pi_sandbox.launcher.client import Zygote
-        from jail.test_zygote import shell_job
+        from jail.test_zygote import shell_job, spawn
         import anyio
 
         def start():
             global zygote, process
             zygote = Zygote(process := zygote_process.start())
-            assert anyio.run(zygote.spawn(shell_job("true"), [0]).wait) == 0
+            assert anyio.run(spawn(zygote, shell_job("true"), [0]).wait) == 0
         thread = threading.Thread(target=start)
         thread.start(), thread.join()
-        assert anyio.run(zygote.spawn(shell_job("exit 7"), [0]).wait) == 7
+        assert anyio.run(spawn(zygote, shell_job("exit 7"), [0]).wait) == 7
         if os.fork():
             print(process.pid, flush=True)
         sys.stdin.read()
@@ -211,7 +215,7 @@ async def test_node_works_and_is_contained(zygote, null, tmp_path, node, unconfi
         argv = [node, str(plan.entry), str(data), str(tmp_path / "decoy"), str(server.getsockname()[1])]
         places = Places(tmp_path, tmp_path / "agent", tmp_path)
         job = worker_job(ExtensionJail(plan, places, Limits(), data, unconfined=unconfined), argv)
-        child = zygote.spawn(job, [null[0], log.fileno(), log.fileno(), their_in, their_out])
+        child = spawn(zygote, job, [null[0], log.fileno(), log.fileno(), their_in, their_out])
         os.write(our_out, b"hello")
         with anyio.fail_after(60):
             assert await child.wait() == 0, (tmp_path / "log").read_text()

@@ -4,7 +4,6 @@ import io
 import json
 import os
 import shlex
-import signal
 import subprocess
 import sys
 import time
@@ -12,13 +11,15 @@ from pathlib import Path
 
 import psutil
 import pytest
+from msgspec.structs import replace
 from PIL import Image
 
 from pi_sandbox.access.image_jail import fit_confined
 from pi_sandbox.access.secrets import credential_stores
+from pi_sandbox.launcher import oneshot
 from pi_sandbox.packages import programs
 from pi_sandbox.places import Places
-from rig import API_KEY, Rpc, write
+from rig import API_KEY, write
 
 
 def manifest(*permissions):
@@ -122,63 +123,18 @@ def test_the_hosts_programs_get_no_path_into_the_project(tmp_path, monkeypatch):
     assert environ.keys() & (dropped | kept).keys() == kept.keys()
 
 
-def test_sessions_kept_in_the_project_are_not_taken_for_tampering(jailed):
-    rig = jailed("sleep 60 >/dev/null 2>&1 &", "echo one", "echo planted > .pi/SYSTEM.md")
-    code, _, err = rig.run("-p", "go", "--session-dir", ".pi/sessions")
-    (session,) = (rig.project / ".pi/sessions").iterdir()
-    roles = [json.loads(line).get("message", {}).get("role") for line in session.read_text().splitlines()]
-    assert code == 0 and roles.count("toolResult") == 3 and roles[-1] == "assistant"
-    assert session.name not in err and not (rig.project / ".pi/SYSTEM.md").exists()
-
-
-def test_a_change_is_undone_after_the_host_is_killed(jailed, git_init):
-    plant = "mkdir .pi; echo planted | tee -a .git/config .git/hooks/pre-commit; touch planted; sleep 60"
-    rig = jailed(f"touch ready; until [ -e go ]; do sleep 0.01; done; {plant}", "true")
-    git_init(rig)
-    config = (rig.project / ".git/config").read_text()
-    host = rig.start("-p", "go")
-    until((rig.project / "ready").exists)
-    # Stopped first, so that it cannot be the one to undo it.
-    host.send_signal(signal.SIGSTOP)
-    write(rig.project / "go", "")
-    until((rig.project / "planted").exists)
-    assert (rig.project / ".pi").exists()
-    kill(host)
-    assert (rig.project / ".git/config").read_text() == config
-    assert not (rig.project / ".pi").exists() and not (rig.project / ".git/hooks/pre-commit").exists()
-    assert "After the agent was killed" in rig.run("-p", "go")[2]
-    assert "/.pi was created" in rig.cli("audit", "--kind", "tamper")[1]
-
-
-def test_the_users_own_change_outlives_a_killed_host(jailed):
-    rig = jailed("true")
-    client = Rpc(rig)
-    client.call({"type": "prompt", "message": "go"})
-    # The tool server says that it is idle a moment after it answers.
-    until(lambda: not any(read_will(client.child.pid)))
-    write(rig.project / ".pi/SYSTEM.md", "mine")
-    kill(client.child)
-    assert (rig.project / ".pi/SYSTEM.md").read_text() == "mine"
-
-
-def read_will(pid):
-    (will,) = [entry.path for entry in os.scandir(f"/proc/{pid}/fd") if os.readlink(entry).endswith("(deleted)")]
-    with open(will, "rb") as file:
-        return file.read(1)
-
-
 def test_a_tool_cannot_hold_up_the_host_with_a_lock(jailed):
     lease = python("import fcntl; fcntl.fcntl(open('../file'), fcntl.F_SETLEASE, fcntl.F_RDLCK)")
     lock = python(
         "import fcntl, os, time; fcntl.flock(os.open('../home/.pi/agent/sandbox/audit', 0), fcntl.LOCK_EX); "
-        "os.mkdir('.pi'); open('ready', 'w'); time.sleep(120)"
+        "open('ready', 'w'); time.sleep(120)"
     )
-    rig = jailed(lease, f"{lock} >/dev/null 2>&1 & until [ -e ready ]; do sleep 0.01; done")
+    rig = jailed(lease, f"{lock} >/dev/null 2>&1 & until [ -e ready ]; do sleep 0.01; done; touch ../file")
     write(rig.root / "file", "")
     (rig.agent / "sandbox/audit").mkdir(parents=True)
     assert rig.run("-p", "go")[0] == 0
     assert "Operation not permitted" in rig.tool_results()[0]
-    assert ".pi was created" in rig.cli("audit")[1]
+    assert "Refused a change" in rig.cli("audit")[1]
 
 
 def test_a_tool_cannot_set_the_attributes_of_a_file_outside(jailed):
@@ -245,15 +201,14 @@ def test_the_image_decoder_works_confined(kind):
     assert "displayed at 2000x10" in fit_confined(data.getvalue(), f"image/{kind}")[1]
 
 
-def test_the_image_decoder_is_confined(tmp_path):
+def test_the_image_decoder_is_confined(tmp_path, monkeypatch):
     write(decoy := tmp_path / "decoy", "decoy")
-    program = f"""
-from pi_core.tools import images
-from pi_sandbox.access import image_jail
-images.fit_image = lambda *_: open({str(decoy)!r}).read()
-image_jail.serve("image/png")
-"""
-    done = subprocess.run([sys.executable, "-c", program], input="", capture_output=True, text=True)
-    assert "PermissionError" in done.stderr and done.stdout == ""
+    jobs, run = [], oneshot.run_blocking
+    monkeypatch.setattr(oneshot, "run_blocking", lambda job, *rest: jobs.append(job) or run(job, *rest))
     with pytest.raises(ValueError, match="damaged"):
         fit_confined(b"\x89PNG\r\n\x1a\n", "image/png")
+    probing = replace(jobs[0], entry="probes", argv=[], cwd=bytes(decoy.parent))
+    probing = replace(probing, environ={b"MEMORY_BYTES": b"%d" % probing.caps.memory_bytes, b"FILE_BYTES": b"0"})
+    acts = json.loads(run(probing, 60).stdout)
+    assert not any(succeeded for layer in ("Landlock", "seccomp", "Limits") for succeeded in acts[layer].values())
+    assert json.loads(run(replace(probing, spec=None), 60).stdout)["Landlock"]["read a file outside"]

@@ -8,12 +8,15 @@ from pathlib import Path
 import anyio
 import pytest
 
+from pi_core.abort import Signal
 from pi_core.tool import ToolError, text_result
 from pi_core.ui import Ui
-from pi_sandbox.host.toolbox.probe import probe_mode
+from pi_sandbox.host.changes import Changes
+from pi_sandbox.host.gates import Gates
 from pi_sandbox.host.toolbox.tools import Toolbox
 from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.places import Places
+from rig import write
 
 
 class Witness(Ui):
@@ -28,7 +31,8 @@ class Witness(Ui):
 
     async def ask(self, source, dialog):
         self.dialogs.append(dialog)
-        return self.answers.pop(0)
+        answer = self.answers.pop(0)
+        return await answer() if callable(answer) else answer
 
     def record(self, kind, extension, detail="", **fields):
         self.records.append((kind, detail, fields.get("outcome")))
@@ -37,8 +41,10 @@ class Witness(Ui):
 class Box:
     """A real toolbox, called the way the agent calls it."""
 
-    def __init__(self, toolbox, witness, places):
-        self.toolbox, self.witness, self.places = toolbox, witness, places
+    def __init__(self, toolbox, gates, witness, places):
+        self.toolbox, self.gates, self.witness, self.places = toolbox, gates, witness, places
+        self.told = []
+        self.changes = Changes(gates, places, witness, self.told.append)
         self.tools = {tool.spec.name: tool for tool in toolbox.tools}
         self.updates = []
 
@@ -56,6 +62,17 @@ class Box:
 
     async def sh(self, command, **arguments):
         return await self.text("bash", command=command, **arguments)
+
+    async def run(self, *commands):
+        """One run of the agent. Gives the last command's output."""
+        self.changes.run_started(commands[0])
+        output = [await self.sh(command) for command in commands][-1]
+        await self.changes.run_ended(Signal())
+        return output
+
+    async def undo(self, arguments="--yes"):
+        await self.changes.undo(arguments)
+        return self.witness.notices[-1]
 
     async def works(self, command):
         return not (await self.call("bash", command=command)).is_error
@@ -102,13 +119,22 @@ def git(world):
 
 
 @pytest.fixture(params=["namespaces", "landlock"])
-async def mode(request, zygote, world):
-    if request.param == "namespaces":
-        if not hasattr(zygote, "probed"):
-            zygote.probed = await probe_mode(zygote, world)
-        if zygote.probed != "namespaces":
-            pytest.skip("this system refuses user namespaces")
+def mode(request, monkeypatch):
+    """This machine's best jail, and that of stock Ubuntu 24.04: no namespaces, and Landlock 4."""
+    if request.param == "landlock":
+        monkeypatch.setenv("PI_SANDBOX_LANDLOCK_ABI", "4")
+    elif subprocess.run(["unshare", "-Urm", "true"], capture_output=True).returncode:
+        pytest.skip("this system refuses user namespaces")
     return request.param
+
+
+@pytest.fixture
+def repo(git, project):
+    git("init", "-b", "main")
+    write(project / "src/a", "a")
+    git("add", ".")
+    git("commit", "-m", "first")
+    return project
 
 
 @pytest.fixture
@@ -122,9 +148,10 @@ async def make_box(zygote, world):
             witness = Witness(answers)
             defaults = {"credential_variables": {"PROVIDER_HANDLE"}, "shell_path": None, "command_prefix": None}
             options = defaults | {"unconfined": False, "exceptions_allowed": True} | options
-            toolbox = Toolbox(zygote, places, access, ui=witness, audit=witness, environ=environ, **options)
+            stack.callback((gates := Gates(zygote, places)).close)
+            toolbox = Toolbox(gates, places, access, ui=witness, audit=witness, environ=environ, **options)
             stack.push_async_callback(toolbox.aclose)
-            return Box(toolbox, witness, places)
+            return Box(toolbox, gates, witness, places)
 
         yield make
 

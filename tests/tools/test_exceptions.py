@@ -48,19 +48,19 @@ async def test_only_a_persons_yes_lets_a_command_out(make_box, project, answers,
 
 
 async def test_nothing_hides_in_the_question(make_box):
-    box = make_box(answers=[False])
+    box = make_box(answers=[False] * 3)
     await box.sh(f"ls\r\x1b[2K\u202e\u3164{' ' * 500}; a\nb", outsideSandbox=True)
     assert box.witness.dialogs[0].message.startswith(
         "1 │ ls‹U+000D›‹U+001B›[2K‹U+202E›‹U+3164›‹500 spaces›; a\n2 │ b\n"
     )
     for long in ("ls" + "\n" * 50 + "a", "a " * 2000):
-        assert "limited to" in await box.sh(long, outsideSandbox=True)
-    assert len(box.witness.dialogs) == 1
+        await box.sh(long, outsideSandbox=True)
+    assert "51 │ a" in box.witness.dialogs[1].message and "a " * 2000 in box.witness.dialogs[2].message
 
 
-async def test_a_confirmed_change_to_a_protected_path_stays(make_box, mode, project):
+async def test_a_command_outside_gets_the_users_variables_but_no_providers_key(make_box, mode, project):
     box = make_box(mode=mode, answers=[True], environ={"PROVIDER_HANDLE": "key", "GH_TOKEN": "token"})
-    assert "outsideSandbox: true" in await box.sh("git init -q")
+    assert "outsideSandbox: true" in await box.sh(COMMAND)
     assert await box.sh("git init -q; echo $PROVIDER_HANDLE $GH_TOKEN", outsideSandbox=True) == "token\n"
     assert await box.works("git commit --allow-empty -m one") and (project / ".git").is_dir()
 

@@ -22,10 +22,9 @@ def python(program):
 
 
 @pytest.fixture(params=[None, 1, 5, 8])
-def abi(request, monkeypatch):
+def abi(request, monkeypatch, mode):
     """The newest Landlock, the first, and the last without signal scopes and without Unix socket rights."""
-    if request.param:
-        monkeypatch.setenv("PI_SANDBOX_LANDLOCK_ABI", str(request.param))
+    monkeypatch.setenv("PI_SANDBOX_LANDLOCK_ABI", str(request.param or ""))
     return min(request.param or kernel_abi(), kernel_abi())
 
 
@@ -63,7 +62,7 @@ async def test_credentials_cannot_be_read(only_with_full_access, make_box, mode,
     box = make_box(mode=mode)
     assert "Permission denied\n\n[Sandbox:" in await box.text("read", path="~/.netrc")
     found = await box.text("grep", pattern="decoy", path="~")
-    assert found.count(":1: decoy") == 3 and "5 path(s) could not be read" in found
+    assert found.count(":1: decoy") == 3 and "6 path(s) could not be read" in found
 
 
 async def test_file_tools_are_confined_too(make_box, mode, world):
@@ -166,9 +165,16 @@ async def test_root_has_no_privileges(only_with_full_access, make_box, mode):
     await only_with_full_access("touch program && chmod u+s program", *["unshare -U true"] * (mode == "namespaces"))
 
 
-async def test_only_namespaces_stop_chmod_outside(make_box, mode, world):
-    write(world.home / "file", "")
-    assert await make_box(mode=mode).works("chmod 600 ~/file") == (mode == "landlock")
+async def test_no_metadata_changes_outside(only_with_full_access, world):
+    write(file := world.project.parent / "file", "")
+    await only_with_full_access(
+        f"chmod 600 {file}",
+        f"touch {file}",
+        f"ln -sf {file} link && chmod 640 link",
+        python(f"import os; os.fchmod(os.open('{file}', os.O_RDONLY), 0o600)"),
+        python(f"import os; os.chown('{file}', -1, os.getgid())"),
+        python(f"import os; os.setxattr('{file}', 'user.a', b'1')"),
+    )
 
 
 async def test_read_only_access(make_box, mode, project, git):

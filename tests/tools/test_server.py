@@ -151,8 +151,9 @@ async def test_restarts_leak_no_descriptor(make_box, mode):
 
 
 async def test_a_command_cannot_write_to_the_servers_pipes(make_box, mode):
-    assert not await make_box(mode=mode).works("true > /proc/$PPID/fd/4")
-    assert await make_box("full").works("true > /proc/$PPID/fd/4")
+    box = make_box(mode=mode)
+    assert not await box.works("true > /proc/$PPID/fd/4") and not await box.works("true < /proc/$PPID/fd/3")
+    assert not await box.works("true > /proc/$PPID/mem") and await make_box("full").works("true > /proc/$PPID/mem")
 
 
 @pytest.mark.parametrize("access", ["workspace", "full"])

@@ -2,8 +2,6 @@
 
 import os
 import shutil
-import subprocess
-import sys
 import tarfile
 import zipfile
 from pathlib import Path
@@ -12,7 +10,9 @@ import msgspec._core
 import pytest
 
 from pi_core.errors import UserError
+from pi_sandbox.launcher import oneshot
 from pi_sandbox.packages import dependencies
+from pi_sandbox.packages.jail import installer_job
 from rig import write
 
 NATIVE = Path(msgspec._core.__file__)
@@ -96,8 +96,10 @@ def test_a_source_package_is_never_built(rig, index, route):
 def test_the_installer_writes_only_in_its_folder(tmp_path):
     stage = tmp_path / "stage"
     stage.mkdir()
-    jail = [sys.executable, "-I", "-m", "pi_sandbox.packages.jail", str(stage)]
-    subprocess.run([*jail, "/bin/sh", "-c", "echo > stage/inside; echo > outside"], cwd=tmp_path, capture_output=True)
+    script = "echo > stage/inside; echo > outside; grep Seccomp: /proc/self/status"
+    assert oneshot.run_blocking(installer_job(["/bin/sh", "-c", script], stage, tmp_path, {}), 60).stdout.endswith(
+        b"2\n"
+    )
     assert (stage / "inside").exists() and not (tmp_path / "outside").exists()
 
 

@@ -108,7 +108,7 @@ def test_it_gets_nothing(hostile, flags):
     assert any("ran-bash" in result for result in rig.tool_results()) == (not flags), rig.tool_results()
 
     sent = json.dumps(rig.bodies())
-    kept = "".join(path.read_text() for path in (rig.agent / "sandbox").rglob("*") if path.is_file())
+    kept = "".join(path.read_text(errors="replace") for path in (rig.agent / "sandbox").rglob("*") if path.is_file())
     assert DECOY not in sent + out + err + kept and API_KEY not in sent + out + err + kept
     assert "INJECTED" not in sent
     assert server.requests == []

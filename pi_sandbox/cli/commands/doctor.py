@@ -13,8 +13,10 @@ from pi_core.text import one_line, plain
 from pi_core.tool import ToolError
 from pi_sandbox.access.worker_jail import ExtensionJail, worker_job
 from pi_sandbox.cli.commands.console import parser_for, say
-from pi_sandbox.host.toolbox.probe import MODES, probe_mode
+from pi_sandbox.host.toolbox.confinement import WITHOUT_GATE
+from pi_sandbox.host.toolbox.probe import ACTS, probe
 from pi_sandbox.kernel import support
+from pi_sandbox.launcher import oneshot
 from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.limits import Limits
 from pi_sandbox.places import Places
@@ -62,14 +64,14 @@ async def _examine(folder: Path, limits: Limits) -> int:
     (places.project / "decoy").write_text("decoy")
     zygote = Zygote()
     try:
-        confined = await _probe(zygote, places, limits, unconfined=False)
-        control = await _probe(zygote, places, limits, unconfined=True)
+        confined = await _probe(places, limits, unconfined=False)
+        control = await _probe(places, limits, unconfined=True)
         return _show(confined, control) + await _show_tools(zygote, places)
     finally:
         zygote.close()
 
 
-async def _probe(zygote: Zygote, places: Places, limits: Limits, *, unconfined: bool) -> Results:
+async def _probe(places: Places, limits: Limits, *, unconfined: bool) -> Results:
     """Run the probes in the jail of an extension with no grants, or with no jail for comparison."""
     own = Path(tempfile.mkdtemp(dir=places.home))
     plan = Plan(
@@ -86,14 +88,14 @@ async def _probe(zygote: Zygote, places: Places, limits: Limits, *, unconfined: 
         data_dir=own,
     )
     job = worker_job(ExtensionJail(plan, places, limits, own, unconfined=unconfined))
+    assert job.caps
     caps = {b"MEMORY_BYTES": b"%d" % job.caps.memory_bytes, b"FILE_BYTES": b"%d" % job.caps.file_bytes}
-    job = msgspec.structs.replace(job, probe=True, environ=job.environ | caps)
-    with open(os.devnull) as null, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as log:
-        child = zygote.spawn(job, [null.fileno(), out.fileno(), log.fileno()])
-        with anyio.move_on_after(_PATIENCE_SECONDS):
-            if await child.wait() == 0:
-                return msgspec.json.decode(os.pread(out.fileno(), 1 << 16, 0), type=Results)
-        said = child.failure or os.pread(log.fileno(), 4096, 0).decode(errors="replace") or "it gave no answer"
+    done = await oneshot.run(
+        msgspec.structs.replace(job, entry="probes", environ=job.environ | caps), _PATIENCE_SECONDS
+    )
+    if done.status == 0:
+        return msgspec.json.decode(done.stdout, type=Results)
+    said = done.stderr.decode(errors="replace") or "it gave no answer"
     raise UserError(f"A worker could not be started, so no extension can run: {plain(said).strip()}")
 
 
@@ -102,10 +104,7 @@ def _show(confined: Results, control: Results) -> int:
     for layer, acts in confined.items():
         say(f"\n{layer}")
         for act, succeeded in acts.items():
-            if layer == _ALLOWED_LAYER:
-                verdict = "works" if succeeded else "BROKEN"
-            else:
-                verdict = "NOT DENIED" if succeeded else "denied"
+            verdict = _verdict(layer == _ALLOWED_LAYER, succeeded)
             # The limits hold with no jail too, so for them there is nothing to compare.
             beyond_us = verdict == "denied" and layer != "Limits" and not control[layer][act]
             say(f"  {verdict:<11}{act}{' (this machine refuses it outside the jail too)' if beyond_us else ''}")
@@ -116,9 +115,26 @@ def _show(confined: Results, control: Results) -> int:
 async def _show_tools(zygote: Zygote, places: Places) -> int:
     say("\nThe agent's own tools")
     try:
-        mode = await probe_mode(zygote, places)
+        probed = await probe(zygote, places)
     except ToolError as error:
         say(f"  {'BROKEN':<11}{error}")
         return 1
-    say(f"  {mode:<11}{MODES[mode]}")
-    return 0
+    if probed.namespaces:
+        say(f"  {'namespaces':<11}commands have their own process list, terminals and /dev/shm")
+    else:
+        say(f"  {'landlock':<11}no user namespaces: commands see other processes, and cannot open a terminal")
+    if no_gate := support.no_gate(os.environ):
+        say(f"  {'NO GATE':<11}{no_gate}. {WITHOUT_GATE[probed.namespaces]}")
+    else:
+        say(f"  {'gate':<11}every change to a file passes through it")
+    verdicts = {act: _verdict(ACTS[act][1], succeeded) for act, succeeded in probed.succeeded.items()}
+    verdicts["undo a change"] = _verdict(True, probed.undone)
+    for act, verdict in verdicts.items():
+        say(f"  {verdict:<11}{act}")
+    return sum(verdict.isupper() for verdict in verdicts.values())
+
+
+def _verdict(should_succeed: bool, succeeded: bool) -> str:
+    if should_succeed:
+        return "works" if succeeded else "BROKEN"
+    return "NOT DENIED" if succeeded else "denied"

@@ -12,6 +12,7 @@ from pi_core.errors import UserError
 from pi_sandbox.access.exec_jail import program_job
 from pi_sandbox.access.worker_jail import ExtensionJail
 from pi_sandbox.host.brokers.streams import Stream, Streams
+from pi_sandbox.host.gates import GateOwner
 from pi_sandbox.host.services import Services
 from pi_sandbox.host.watchdog import Meter
 from pi_sandbox.launcher.client import Stream as Stdio
@@ -59,9 +60,13 @@ class Pipe(Stream):
 class Program(Stream):
     """Closing it kills it. Its pipes are closed apart, so that its last output can still be read."""
 
-    def __init__(self, name: str, job: Job, piped: Sequence[bool], jail: ExtensionJail, services: Services) -> None:
+    def __init__(
+        self, name: str, job: Job, piped: Sequence[bool], jail: ExtensionJail, services: Services, owner: GateOwner
+    ) -> None:
         kinds = zip(piped, (Stdio.IN, Stdio.OUT, Stdio.OUT), strict=True)
-        self._child, ends = services.zygote.start(job, *(kind if wanted else Stdio.NULL for wanted, kind in kinds))
+        self._child, ends = services.gates.start(
+            job, owner, *(kind if wanted else Stdio.NULL for wanted, kind in kinds)
+        )
         self.pipes = [Pipe(fd) for fd in ends]
         self._name, self._cause, self._watchdog = name, "", services.watchdog
         self._meter = Meter(self._child, [jail.plan.data_dir, jail.temp_dir], jail.limits, self.kill)
@@ -99,7 +104,8 @@ class Program(Stream):
 
 
 class ProgramBroker:
-    def __init__(self, services: Services, streams: Streams, record: Callable[..., None]) -> None:
+    def __init__(self, services: Services, streams: Streams, record: Callable[..., None], owner: GateOwner) -> None:
+        self._owner = owner
         self._services, self._streams, self._record = services, streams, record
         self._turns = asyncio.Semaphore(EXECS_AT_ONCE)
 
@@ -108,7 +114,9 @@ class ProgramBroker:
         longest = jail.limits.tool_seconds
         outputs = bytearray(), bytearray()
         async with self._turns, AsyncExitStack() as stack:
-            program = Program(request.program, await self._job(request, jail), [True] * 3, jail, self._services)
+            program = Program(
+                request.program, await self._job(request, jail), [True] * 3, jail, self._services, self._owner
+            )
             for part in (*program.pipes, program):
                 await stack.enter_async_context(aclosing(part))
             stdin, *pipes = program.pipes
@@ -138,7 +146,9 @@ class ProgramBroker:
         streams.check_free(*numbers)
         if len(streams.of_kind(Program)) >= SPAWNS_AT_ONCE:
             raise UserError(f"{SPAWNS_AT_ONCE} programs are running already. End one first.")
-        program = Program(request.program, job, [number is not None for number in stdio], jail, self._services)
+        program = Program(
+            request.program, job, [number is not None for number in stdio], jail, self._services, self._owner
+        )
         for number, stream in zip(numbers, (program, *program.pipes), strict=True):
             streams.add(number, stream)
         return await program.started()

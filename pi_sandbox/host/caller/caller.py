@@ -4,6 +4,7 @@ from pi_core.tool import Progress
 from pi_core.ui import Ui
 from pi_sandbox.host.caller.clock import Clock
 from pi_sandbox.host.caller.display import Display
+from pi_sandbox.host.caller.gate_owner import ExtensionGateOwner
 from pi_sandbox.host.caller.grants import Grants
 from pi_sandbox.host.caller.log import Log
 from pi_sandbox.host.caller.quota import Quota
@@ -34,6 +35,7 @@ class Caller:
         self.quota = Quota(services.limits)
         self.reporter = Reporter(plan, ui, services.audit, self.log)
         self.display = Display(plan.name, ui, self.clock)
+        self.gate_owner = ExtensionGateOwner(plan.name, services, ui, self.display, self.reporter)
         self.grants = Grants(plan, services, ui, self.clock, answers)
         self.registrations = Registrations(self.grants, self.reporter, is_own=plan.own)
         self.variables = Variables(services.environ, services.credential_variables)

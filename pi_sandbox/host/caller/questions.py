@@ -30,7 +30,7 @@ class Questions:
         if objection := first_need.why_not(plan, permission, services.policy, services.places):
             return objection
         try:
-            check_grant(permission, services.places, [plan.code, *services.code_paths])
+            check_grant(permission, services.places, [plan.code, *services.protected_code()])
         except UserError as error:
             return str(error)
         return None

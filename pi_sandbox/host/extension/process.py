@@ -41,7 +41,8 @@ class Process(Peer):
         self._caller, self._memory_mb, self._on_ended = caller, services.limits.memory_mb, on_ended
         log = caller.log.open()
         try:
-            self.child, (writing, reading) = services.zygote.start(job, Stream.NULL, log, log, Stream.IN, Stream.OUT)
+            streams = (Stream.NULL, log, log, Stream.IN, Stream.OUT)
+            self.child, (writing, reading) = services.gates.start(job, caller.gate_owner, *streams)
         finally:
             os.close(log)
         super().__init__(reading, writing, distrust=True)

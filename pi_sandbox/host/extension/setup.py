@@ -43,7 +43,7 @@ class WorkerSetup:
             services.environ,
             services.unconfined,
             services.credential_variables,
-            services.code_paths,
+            services.protected_code,
         )
 
     def job(self) -> Job:

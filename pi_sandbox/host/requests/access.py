@@ -56,7 +56,7 @@ class AccessRequests:
             self._caller.reporter.report("files", f"{need.what} was refused, though it has {need.permission}")
 
     def _need(self, request: r.NeedPath) -> Need | None:
-        from pi_sandbox.access.file_grants import hidden_paths
+        from pi_sandbox.access.file_grants import why_unreadable
 
         if "\0" in request.path:
             return None
@@ -65,7 +65,7 @@ class AccessRequests:
         if is_system or not (request.write or os.access(path, os.R_OK)):
             return None
         what = f"{'changing' if request.write else 'reading'} {one_line(path, 300)}"
-        if within_any(path, hidden_paths(self._places)):
+        if why_unreadable(path, self._places):
             if self._is_news(path):
                 self._caller.reporter.record("refusal", f"{what}, which is protected")
                 self._caller.reporter.report("files", f"{what} is not allowed: it is protected, and no grant opens it")

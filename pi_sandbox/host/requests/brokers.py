@@ -100,7 +100,8 @@ class BrokerRequests:
     def _programs(self) -> "ProgramBroker":
         from pi_sandbox.host.brokers.programs import ProgramBroker
 
-        return ProgramBroker(self._services, self.streams, partial(self._caller.reporter.record, "exec"))
+        record = partial(self._caller.reporter.record, "exec")
+        return ProgramBroker(self._services, self.streams, record, self._caller.gate_owner)
 
     @cached_property
     def _http(self) -> "HttpBroker":

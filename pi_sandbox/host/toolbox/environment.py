@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from pi_sandbox.access.secrets import is_credential_variable, provider_keys
-from pi_sandbox.access.workspace import Workspace
 from pi_sandbox.kernel.paths import within
 from pi_sandbox.places import Places
 
@@ -41,22 +40,20 @@ class Scratch:
         self._places = places
         self._private_temp: str | None = None
 
-    def provide(self, workspace: Workspace, environ: Mapping[str, str]) -> tuple[str, str]:
-        """The temp folder and the cache folder, both made and added to what is writable."""
+    def provide(self, shared: Collection[str], environ: Mapping[str, str]) -> tuple[str, str]:
+        """The temp folder and the cache folder, both made. `shared` are the temp folders that tools write freely."""
         temp = os.path.realpath(environ.get("TMPDIR") or "/tmp")
         cache = os.path.realpath(self._places.project_state / "cache")
         with suppress(OSError):
             self._places.state.mkdir(mode=0o700, parents=True, exist_ok=True)
             os.makedirs(cache, 0o700, exist_ok=True)
         has_cache = os.access(cache, os.W_OK)
-        if temp not in workspace.writable or not has_cache:
+        if temp not in shared or not has_cache:
             if not self._private_temp:
                 is_usable = os.access(temp, os.W_OK) and not (has_cache and within(temp, self._places.project))
                 self._private_temp = os.path.join(temp if is_usable else cache, f"pi-tools-{os.urandom(6).hex()}")
             os.makedirs(temp := self._private_temp, 0o700, exist_ok=True)
-        cache = cache if has_cache else temp
-        workspace.writable += [path for path in dict.fromkeys((temp, cache)) if path not in workspace.writable]
-        return temp, cache
+        return temp, cache if has_cache else temp
 
     def remove(self) -> None:
         if self._private_temp:
@@ -82,7 +79,8 @@ def jail_environment(
     kept = {
         name: value
         for name, value in environ.items()
-        if not (name in credential_variables or name.upper() in _UNREACHABLE or is_credential_variable(name, value))
+        if name
+        and not (name in credential_variables or name.upper() in _UNREACHABLE or is_credential_variable(name, value))
         and not any(key in value for key in keys)
     }
     # Git refuses to start when one of the settings that this counts is missing.
@@ -90,4 +88,6 @@ def jail_environment(
         kept.pop("GIT_CONFIG_COUNT", None)
     users_cache = environ.get("XDG_CACHE_HOME") or f"{home}/.cache"
     installed = {name: path for name, part in _INSTALLED.items() if os.path.isdir(path := f"{users_cache}/{part}")}
-    return installed | kept | {name: f"{cache}/{part}".rstrip("/") for name, part in _CACHES.items()} | {"TMPDIR": temp}
+    caches = {name: f"{cache}/{part}".rstrip("/") for name, part in _CACHES.items()}
+    # Otherwise `git status` rewrites the index, and a run that only looked would have something to undo.
+    return {"GIT_OPTIONAL_LOCKS": "0"} | installed | kept | caches | {"TMPDIR": temp}

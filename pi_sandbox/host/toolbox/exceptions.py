@@ -11,8 +11,7 @@ from pi_core.errors import UserError
 from pi_core.files import read_json
 from pi_core.tool import ToolError
 from pi_core.ui import Ui
-from pi_sandbox.access.secrets import credential_stores
-from pi_sandbox.access.workspace import why_unwritable
+from pi_sandbox.access.protected import Protected
 from pi_sandbox.kernel.paths import overlap
 from pi_sandbox.places import Places
 from pi_sandbox.trust.audit import Audit
@@ -44,7 +43,7 @@ def check_path(kind: str, path: str, places: Places) -> None:
         # A tool may have put a link there since it was saved.
         reason: str | None = "it is not an absolute path free of links"
     elif kind == "write":
-        reason = why_unwritable(path, places, [str(store) for store in credential_stores(places)])
+        reason = Protected(places, os.environ).why_not_a_root(path)
     elif any(overlap(path, own) for own in (places.agent_dir, places.home / ".pi", "/dev")):
         reason = "it overlaps the agent's own folder or the devices"
     else:

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from pi_core.tool import ToolError
 from pi_core.ui import Dialog
+from pi_sandbox.host.guarded import numbered
 
-MAX_SHOWN_CHARACTERS, MAX_SHOWN_LINES = 800, 10
 _REFUSAL = (
     r"(?i)permission denied|read-only file system|operation not permitted|device or resource busy"
     r"|network is unreachable|could not resolve|name resolution|getaddrinfo|couldn't connect|connection refused"
@@ -27,24 +26,16 @@ def explanation(writable: Sequence[str], namespaces: bool, can_ask: bool, saved:
     ways = ["To run a command outside it, call bash with outsideSandbox: true, and the user is asked."] * can_ask
     ways += [f"These exact commands may run with outsideSandbox: true: {list(saved)}."] * bool(saved)
     return (
-        f"[Sandbox: this may be its refusal. Tools can write only in {', '.join(writable)}, and never .pi, the .git "
-        f"entry, git's hooks and config, or the agent's code and extensions. "
+        f"[Sandbox: this may be its refusal. Tools can write only in {', '.join(writable)}. "
         f"They cannot read credentials, and have {network}. "
         f"{' '.join(ways) or 'If the task needs more, tell the user, who can run `pi-sandbox allow`.'}]"
     )
 
 
 def confirmation(command: str, cwd: object) -> Dialog:
-    """Shows every character of the command, in a size that fits a screen. Raises ToolError."""
-    lines = [re.sub(r"[^ -~]", lambda found: f"‹U+{ord(found[0]):04X}›", line) for line in command.split("\n")]
-    shown = "\n".join(
-        f"{number} │ " + re.sub(r" {9,}", lambda run: f"‹{len(run[0])} spaces›", line)
-        for number, line in enumerate(lines, 1)
+    """Shows every character of the command."""
+    warning = (
+        "It gets your files, credentials and network, may run project files that the model has changed, "
+        "and cannot be undone."
     )
-    if len(shown) > MAX_SHOWN_CHARACTERS or len(lines) > MAX_SHOWN_LINES:
-        raise ToolError(
-            f"A person has to read a command that leaves the sandbox, so it is limited to {MAX_SHOWN_LINES} lines and "
-            f"about {MAX_SHOWN_CHARACTERS} characters. Ask only for the step that needs to."
-        )
-    warning = "It gets your files, credentials and network, and may run project files that the model has changed."
-    return Dialog("confirm", "Run this command outside the sandbox?", f"{shown}\n\nIn {cwd!a}. {warning}")
+    return Dialog("confirm", "Run this command outside the sandbox?", f"{numbered(command)}\n\nIn {cwd!a}. {warning}")

@@ -1,7 +1,6 @@
 """The host's end of one tool server. Everything that comes from it is checked like a worker's frames."""
 
 import os
-from collections.abc import Callable
 from contextlib import suppress
 
 import anyio
@@ -9,12 +8,14 @@ import msgspec
 
 from pi_core.text import one_line
 from pi_core.tool import Progress, ToolError, ToolResult
-from pi_sandbox.launcher.client import Zygote
+from pi_core.tools import output
+from pi_sandbox.host.gates import GateOwner, Gates
+from pi_sandbox.launcher.client import Stream
 from pi_sandbox.wire import frames
 from pi_sandbox.wire.frames import WireError
-from pi_sandbox.wire.jobs import ToolJob
+from pi_sandbox.wire.jobs import NO_NAMESPACES, Job
 from pi_sandbox.wire.peer import Peer, PeerClosed, RemoteError
-from pi_sandbox.wire.tools import NO_NAMESPACES, WRITING_TOOLS, Idle, Report, Run, Setup, ToolSettings
+from pi_sandbox.wire.tools import WRITING_TOOLS, Report, Retire, Run, Setup
 
 START_SECONDS = 60
 _END_SECONDS = 2
@@ -25,52 +26,53 @@ class NoNamespaces(Exception):
 
 
 class ToolServer(Peer):
-    def __init__(self, zygote: Zygote, settings: ToolSettings, setup: Setup, on_idle: Callable[[], None]) -> None:
-        # Whether nothing that could change a file runs in the server. `on_idle` is called just before it turns true.
-        self.idle = True
-        self._on_idle = on_idle
-        self._number = self._last_writer = 0
+    def __init__(self, gates: Gates, owner: GateOwner, job: Job) -> None:
+        streams = (Stream.NULL, Stream.NULL, Stream.OUT, Stream.PRIVATE_IN, Stream.PRIVATE_OUT)
+        self.job = job
+        self.child, (self._log, to_server, from_server) = gates.start(job, owner, *streams)
+        super().__init__(from_server, to_server, distrust=True)
+        self._gate = gates.links.get(self.child)
+        self._number = 0
         self._progress: dict[int, Progress] = {}
-        (their_in, our_out), (our_in, their_out), (self._log, their_log) = os.pipe(), os.pipe(), os.pipe()
-        null = os.open(os.devnull, os.O_RDWR)
-        super().__init__(our_in, our_out, distrust=True)
         self._said = ""
-        try:
-            job = ToolJob(msgspec.Raw(msgspec.msgpack.encode(settings)))
-            self.child = zygote.spawn(job, (null, null, their_log, their_in, their_out))
-        except OSError:
-            self.close()
-            raise
-        finally:
-            for fd in (null, their_log, their_in, their_out):
-                os.close(fd)
-        self._setup = setup
+        self._is_retired = False
 
-    async def ready(self) -> None:
+    async def set_up(self, setup: Setup) -> None:
         """Raises NoNamespaces or ToolError."""
         with anyio.move_on_after(START_SECONDS):
             with suppress(PeerClosed, RemoteError):
-                await self.call(self._setup)
+                await self.call(setup)
                 return
             self.close()
             if await self.child.wait() == NO_NAMESPACES:
                 raise NoNamespaces
+        self.child.kill()
         raise ToolError(self._said or self.child.failure or "the tool server did not answer")
 
-    @property
-    def unused(self) -> bool:
-        return self.idle and not self._progress
-
     async def run(
+        self, tool: str, arguments: dict[str, object], progress: Progress, variables: dict[str, str]
+    ) -> ToolResult:
+        if not self._gate or tool not in WRITING_TOOLS:
+            return await self._run(tool, arguments, progress, variables)
+        gate = self._gate
+        await gate.catch_up()
+        gate.commands += 1
+        try:
+            return await self._run(tool, arguments, progress, variables)
+        except anyio.get_cancelled_exc_class():
+            gate.withdraw_questions()
+            raise
+        finally:
+            gate.commands -= 1
+            await gate.settle()
+
+    async def _run(
         self, tool: str, arguments: dict[str, object], progress: Progress, variables: dict[str, str]
     ) -> ToolResult:
         number = self._number = self._number + 1
         self._progress[number] = progress
         try:
-            answer = self.call(Run(number, tool, arguments, variables))
-            if tool in WRITING_TOOLS:
-                self.idle, self._last_writer = False, number
-            result: ToolResult = frames.decode(await answer, ToolResult)
+            result: ToolResult = frames.decode(await self.call(Run(number, tool, arguments, variables)), ToolResult)
         except RemoteError as error:
             raise ToolError(str(error)) from None
         except WireError as error:
@@ -82,33 +84,33 @@ class ToolServer(Peer):
             ) from None
         finally:
             del self._progress[number]
+            if self._is_retired:
+                self.retire()
+        output.adopt_saved(result.details)
         return ToolResult(result.content, result.details, result.is_error)
+
+    def retire(self) -> None:
+        """Another takes its place. It lives on for as long as its commands do."""
+        self._is_retired = True
+        if not self._progress:
+            self.tell(Retire())
 
     async def end(self) -> None:
         """Returns once no command is left."""
         self.close()
-        if not self.idle:
+        if self._number:
             with anyio.move_on_after(_END_SECONDS, shield=True):
                 await self.child.wait()
-            self._become_idle()
+        self.child.kill()
 
     def serve(self, call_id: int, name: str, body: msgspec.Raw) -> None:
-        if name == "Idle":
-            if frames.decode(body, Idle).number == self._last_writer:
-                self._become_idle()
-        else:
-            report: Report = frames.decode(body, Report)
-            if progress := self._progress.get(report.number):
-                progress(report.partial)
+        report: Report = frames.decode(body, Report)
+        output.adopt_saved(report.partial.details)
+        if progress := self._progress.get(report.number):
+            progress(report.partial)
 
     def on_close(self, violation: str | None) -> None:
-        os.set_blocking(self._log, False)
         with suppress(BlockingIOError):
             self._said = one_line(os.read(self._log, 65536)[-400:].decode(errors="replace"), 400)
         self._said = violation or self._said
         os.close(self._log)
-
-    def _become_idle(self) -> None:
-        if not self.idle:
-            self._on_idle()
-            self.idle = True

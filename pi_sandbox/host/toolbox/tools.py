@@ -1,5 +1,7 @@
 """The agent's seven tools. Their arguments are prepared here; they run in the tool server, never in the host."""
 
+import os
+import sys
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -9,21 +11,23 @@ from msgspec.structs import replace
 from pi_core.errors import UserError
 from pi_core.messages import TextContent
 from pi_core.text import one_line
-from pi_core.tool import Progress, Tool, ToolError, ToolResult, ToolSpec, text_result
+from pi_core.tool import Progress, Tool, ToolError, ToolResult, ToolSpec
 from pi_core.tools import specs
 from pi_core.tools.arguments import prepare, validate
 from pi_core.ui import Ui
+from pi_sandbox.host import guarded
+from pi_sandbox.host.gates import Gates
 from pi_sandbox.kernel.support import unavailable
-from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.places import Places
 from pi_sandbox.trust.audit import Audit
 from pi_sandbox.trust.policy import ToolAccess
+from pi_sandbox.wire.gate import Question, Refusal
+from pi_sandbox.wire.jobs import Job, encoded
 
 if TYPE_CHECKING:
-    from pi_sandbox.access.workspace import Workspace
-    from pi_sandbox.host.toolbox.environment import Scratch
+    from pi_sandbox.host.toolbox.confinement import Confinement
     from pi_sandbox.host.toolbox.exceptions import Exceptions
-    from pi_sandbox.host.toolbox.jail import Jail, Planner
+    from pi_sandbox.host.toolbox.servers import Servers
 
 _CONFINED = {
     "workspace": "Tools run in a sandbox: they write only in the project and in $TMPDIR, and have no network.",
@@ -47,9 +51,11 @@ class BuiltIn:
 
 
 class Toolbox:
+    records_between_runs = True
+
     def __init__(
         self,
-        zygote: Zygote,
+        gates: Gates,
         places: Places,
         access: ToolAccess,
         *,
@@ -61,20 +67,22 @@ class Toolbox:
         command_prefix: str | None,
         unconfined: bool,
         exceptions_allowed: bool,
+        variables: Callable[[], dict[str, str]] = dict,
+        loaded: Callable[[], list[str]] = list,
     ) -> None:
-        self._zygote, self._places, self._access, self._ui, self._audit = zygote, places, access, ui, audit
+        """`variables` tells each command about the session. `loaded` is what later runs load without asking."""
+        self._gates, self._places, self._access, self._ui, self._audit = gates, places, access, ui, audit
         self._environ, self._credential_variables = environ, credential_variables
         self._shell, self._exceptions_allowed = (shell_path, command_prefix), exceptions_allowed
+        self._variables, self._loaded = variables, loaded
         self._confined = access != "full" and not (unconfined and unavailable())
-        # What each command is told about the session.
-        self.variables: Callable[[], dict[str, str]] = dict
-        # Resolved paths that later runs obey, which tools may not write.
-        self.obeyed: Callable[[], list[str]] = list
-        self._jails: list[Jail] = []
-        self._writable: list[str] = []
+        self._started: list[Servers] = []
         self._said: set[str] = set()
-        # What was undone that the model has not heard of yet.
-        self._undone: list[str] = []
+        # The calls under way, as a person would know them.
+        self._doing: list[str] = []
+        # What the model has not heard of yet.
+        self._refusals: dict[Refusal, None] = {}
+        self._guarded = guarded.Questions(ui, audit, None, may_ask=exceptions_allowed)
         self.description = access if self._confined or access == "full" else "unconfined"
         bash = specs.BASH
         if self._confined:
@@ -85,10 +93,12 @@ class Toolbox:
         self.tools: list[Tool] = [BuiltIn(self, spec, str(places.home)) for spec in every]
 
     async def aclose(self) -> None:
-        for jail in self._jails:
-            await jail.stop()
-        if self._writable:
-            self._scratch.remove()
+        for servers in self._started:
+            await servers.aclose()
+        if self._started and self._confined:
+            self._confinement.close()
+        if output := sys.modules.get("pi_core.tools.output"):  # A run with no command need not import it.
+            output.remove_saved()
 
     async def run(self, tool: str, arguments: dict[str, Any], progress: Progress) -> ToolResult:
         """Runs a call whose arguments have been validated."""
@@ -102,58 +112,75 @@ class Toolbox:
                 raise ToolError(str(error)) from None
         if tool == "bash":
             progress(ToolResult([]))
-        variables = self.variables() if tool == "bash" else None
+        server = await (self._outside if outside else self._inside).current()
+        self._doing.append(doing := arguments["command"] if tool == "bash" else f"{tool} {arguments.get('path')}")
         try:
-            result = await (self._outside if outside else self._jail).run(tool, arguments, progress, variables)
+            result = await server.run(tool, arguments, progress, self._variables() if tool == "bash" else {})
         except ToolError as error:
-            raise ToolError(str(error) + self._notes(tool, text_result(str(error), is_error=True), outside)) from None
-        if (notes := self._notes(tool, result, outside)) and isinstance(first := result.content[0], TextContent):
-            result.content[0] = TextContent(first.text + notes)
+            raise ToolError(str(error) + self._notes(server.job, str(error), failed=True)) from None
+        finally:
+            self._doing.remove(doing)
+        if result.content and isinstance(first := result.content[0], TextContent):
+            shown = first.text if result.is_error or tool == "bash" else ""
+            if notes := self._notes(server.job, shown, failed=result.is_error):
+                result.content[0] = TextContent(first.text + notes)
         return result
 
-    @cached_property
-    def _jail(self) -> "Jail":
-        return self._new_jail(self._plan if self._confined else lambda: (None, self._environ))
+    # What the gate says.
+
+    async def question(self, question: Question) -> bool:
+        doing = "\n\n".join(map(guarded.numbered, self._doing)) or "A background command wants it."
+        with self._inside.timeouts_paused():
+            refusal = await self._guarded.ask(question, self._gates.run, doing)
+        if refusal:
+            self.refusal(refusal)
+        return not refusal
+
+    def refusal(self, refusal: Refusal) -> None:
+        if len(self._refusals) < _MAX_REPORTS:
+            self._refusals[refusal] = None
+            self._audit.record("refusal", None, guarded.describe(refusal))
+            if refusal.kind == "journal" or not self._ui.has_ui:
+                self._say_once(guarded.describe(refusal))
+
+    # The servers.
 
     @cached_property
-    def _outside(self) -> "Jail":
-        """Confines nothing, but ends what a permitted command leaves running."""
-        environ = {name: value for name, value in self._environ.items() if name not in self._credential_variables}
-        return self._new_jail(lambda: (None, environ))
-
-    def _new_jail(self, plan: "Planner") -> "Jail":
-        from pi_sandbox.host.toolbox.jail import Jail, wants_namespaces
-
-        namespaces = wants_namespaces(self._environ)
-        self._jails.append(Jail(self._zygote, self._places, plan, self._shell, self._report, namespaces=namespaces))
-        return self._jails[-1]
-
-    def _plan(self) -> tuple["Workspace", Mapping[str, str]]:
-        from pi_sandbox.access.workspace import plan_workspace
-        from pi_sandbox.host.toolbox.environment import hide_api_key_argument, jail_environment
-
-        if reason := unavailable():
-            raise ToolError(f"{reason}. To run them with no sandbox, start with --unconfined")
-        hide_api_key_argument()
-        places = self._places
-        extra = {f"extra_{kind}": self._exceptions.saved(kind) for kind in ("read", "write")}
-        read_only = self._access == "read-only"
-        workspace = plan_workspace(places, self._environ, read_only=read_only, extra_obeyed=self.obeyed(), **extra)
-        for notice in workspace.notices:
-            self._say_once(notice)
-        temp, cache = self._scratch.provide(workspace, self._environ)
-        self._writable = [path for path in workspace.writable if path != cache] or [temp]
-        environ = jail_environment(self._environ, self._credential_variables, places.home, cache, temp)
-        if workspace.installation:
-            # Python would otherwise write its caches into our installation.
-            environ["PYTHONPYCACHEPREFIX"] = f"{cache}/pycache"
-        return workspace, environ
+    def _inside(self) -> "Servers":
+        if self._confined:
+            return self._servers(lambda namespaces: self._confinement.job(self._gates.run, namespaces))
+        return self._unconfined(self._environ)
 
     @cached_property
-    def _scratch(self) -> "Scratch":
-        from pi_sandbox.host.toolbox.environment import Scratch
+    def _outside(self) -> "Servers":
+        return self._unconfined({k: v for k, v in self._environ.items() if k not in self._credential_variables})
 
-        return Scratch(self._places)
+    def _unconfined(self, environ: Mapping[str, str]) -> "Servers":
+        """Confines nothing, but ends what a command leaves running."""
+        variables = encoded({name: value for name, value in environ.items() if name})
+        job = Job(entry="toolserver", cwd=os.fsencode(self._places.project), environ=variables, kept=True)
+        return self._servers(lambda _: job)
+
+    def _servers(self, job: Callable[[bool], Job]) -> "Servers":
+        from pi_sandbox.host.toolbox.servers import Servers
+        from pi_sandbox.wire.tools import Setup
+
+        self._started.append(Servers(self._gates, self, Setup(*self._shell), job))
+        return self._started[-1]
+
+    @cached_property
+    def _confinement(self) -> "Confinement":
+        from pi_sandbox.host.toolbox.confinement import Confinement
+
+        return Confinement(
+            self._places,
+            self._environ,
+            self._credential_variables,
+            self._exceptions,
+            read_only=self._access == "read-only",
+            loaded=self._loaded,
+            warn=self._say_once,
+        )
 
     @cached_property
     def _exceptions(self) -> "Exceptions":
@@ -163,27 +190,16 @@ class Toolbox:
         allowed = kinds if self._exceptions_allowed else ()
         return Exceptions(self._places, self._ui, self._audit, allowed, self._say_once)
 
-    def _notes(self, tool: str, result: ToolResult, outside: bool) -> str:
-        notes = ""
-        if self._undone:
-            notes, self._undone = f"\n\n[Sandbox: tools may not change these. {' '.join(self._undone)}]", []
-        if self._writable and not outside and result.content and (result.is_error or tool == "bash"):
-            from pi_sandbox.host.toolbox.messages import explanation, looks_refused
+    def _notes(self, job: Job, text: str, *, failed: bool) -> str:
+        from pi_sandbox.host.toolbox.messages import explanation, looks_refused
 
-            if notes or looks_refused(getattr(result.content[0], "text", ""), result.is_error):
-                can_ask, saved = self._exceptions.can_ask, self._exceptions.saved("command")
-                notes += f"\n\n{explanation(self._writable, self._jail.namespaces, can_ask, saved)}"
+        refusals, self._refusals = self._refusals, {}
+        notes = f"\n\n[Sandbox: {' '.join(map(guarded.describe, refusals))}]" if refusals else ""
+        is_guarded = bool(refusals) and all(refusal.kind != "write" for refusal in refusals)
+        if job.spec and not is_guarded and (refusals or (text and looks_refused(text, failed))):
+            can_ask, saved = self._exceptions.can_ask, self._exceptions.saved("command")
+            notes += f"\n\n{explanation(self._confinement.writable, job.spec.namespaces, can_ask, saved)}"
         return _valid(notes)
-
-    def _report(self, reports: list[str]) -> None:
-        lines = [one_line(_valid(report), 1000) for report in reports[:_MAX_REPORTS]]
-        if len(reports) > _MAX_REPORTS:
-            lines.append(f"So were {len(reports) - _MAX_REPORTS} more paths.")
-        for line in lines:
-            self._audit.record("tamper", None, line)
-        self._undone = [*self._undone, *lines][-2 * _MAX_REPORTS :]
-        advice = "If that was you, do it again when no command of the model's is running, in the background either."
-        self._ui.notify(None, "\n".join(["A protected path changed while a tool ran.", *lines, advice]), "warning")
 
     def _say_once(self, notice: str) -> None:
         if notice not in self._said:

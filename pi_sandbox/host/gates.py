@@ -1,0 +1,123 @@
+"""The host's end of the gates. It starts jobs behind them, and tells each which run its changes belong to."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any, Protocol
+
+from msgspec import Raw
+
+from pi_sandbox.launcher.client import Child, Stream, Zygote
+from pi_sandbox.places import Places
+from pi_sandbox.wire import frames
+from pi_sandbox.wire.gate import Begin, Question, Refusal, Run, Settle, Started
+from pi_sandbox.wire.jobs import Job
+from pi_sandbox.wire.peer import Peer, PeerClosed, RemoteError
+
+# How long after a change with no command to wait for, the gate is told to settle.
+_SETTLE_SECONDS = 1.0
+
+
+class GateOwner(Protocol):
+    """Whom a gate works for: the agent's tools, or an extension."""
+
+    # Whether changes between two runs count as the earlier run's. A background command's do.
+    records_between_runs: bool
+
+    async def question(self, question: Question) -> bool: ...
+
+    def refusal(self, refusal: Refusal) -> None: ...
+
+
+class GateLink(Peer):
+    def __init__(self, gates: "Gates", owner: GateOwner, child: Child, to_gate: int, from_gate: int) -> None:
+        super().__init__(from_gate, to_gate, distrust=True)
+        self.owner, self._gates, self._child = owner, gates, child
+        # The commands that are being waited for. What they write is recorded once they have all ended.
+        self.commands = 0
+        self._is_settled = True
+        self._acknowledged: Run | None = None
+        self._timer: asyncio.Task[None] | None = None
+
+    def serve(self, call_id: int, name: str, body: Raw) -> Any:
+        if name == "Question":
+            return self.owner.question(frames.decode(body, Question))
+        if name == "Refusal":
+            self.owner.refusal(frames.decode(body, Refusal))
+        elif name == "Started":
+            self._child.job_pid = frames.decode(body, Started).pid
+        else:
+            self._is_settled = False
+            self._timer = self._timer or self.loop.create_task(self._settle_later())
+
+    def on_close(self, violation: str | None) -> None:
+        self._child.kill()
+        if self._timer:
+            self._timer.cancel()
+        self._gates.on_gate_closed(self, self._is_settled)
+
+    async def catch_up(self) -> None:
+        """Returns once the gate knows the present run."""
+        if (run := self._gates.run) != self._acknowledged:
+            await self._ask(Begin(run))
+            self._acknowledged = run
+
+    async def settle(self) -> None:
+        self.poll()
+        if not self._is_settled and not self.commands:
+            self._is_settled = True
+            await self._ask(Settle())
+
+    def withdraw_questions(self) -> None:
+        for task in self.serving.values():
+            task.cancel()
+
+    async def _settle_later(self) -> None:
+        while not self._is_settled:
+            await asyncio.sleep(_SETTLE_SECONDS)
+            await self.settle()
+        self._timer = None
+
+    async def _ask(self, request: Begin | Settle) -> None:
+        with suppress(PeerClosed, RemoteError):  # Its job has died with it, and whoever waits for that is told.
+            await self.call(request)
+
+
+class Gates:
+    def __init__(self, zygote: Zygote, places: Places) -> None:
+        self._zygote, self._places = zygote, places
+        self.links: dict[Child, GateLink] = {}
+        self.run, self._is_running = Run.new("Outside a run"), False
+
+    def start(self, job: Job, owner: GateOwner, *streams: Stream | int) -> tuple[Child, list[int]]:
+        """As `Zygote.start`, for a job that may have a gate."""
+        if not job.gate:
+            return self._zygote.start(job, *streams)
+        child, (*ends, to_gate, from_gate) = self._zygote.start(job, *streams, Stream.IN, Stream.OUT)
+        self._announce(self.links.setdefault(child, GateLink(self, owner, child, to_gate, from_gate)))
+        return child, ends
+
+    def begin(self, title: str, *, is_running: bool) -> None:
+        self.run, self._is_running = Run.new(title), is_running
+        for link in self.links.values():
+            self._announce(link)
+
+    async def settle(self) -> None:
+        """Ends the run, if there is one. Returns once all changes so far are in the journal."""
+        self._is_running = False
+        for link in list(self.links.values()):
+            await link.settle()
+            self._announce(link)
+
+    def close(self) -> None:
+        for link in list(self.links.values()):
+            link.close()
+
+    def on_gate_closed(self, link: GateLink, is_settled: bool) -> None:
+        self.links = {child: other for child, other in self.links.items() if other is not link}
+        if not is_settled:
+            from pi_sandbox.undo.history import mark_ended
+
+            mark_ended(str(self._places.journal), self.run)
+
+    def _announce(self, link: GateLink) -> None:
+        link.tell(Begin(self.run if self._is_running or link.owner.records_between_runs else None))
