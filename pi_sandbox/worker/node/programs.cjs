@@ -110,6 +110,10 @@ function start(options) {
     throw notSupported("A program with more than three pipes, or child_process.fork,", "use stdin and stdout");
   const others = [0, 1, 2].map((position) => sourceOrSink(given[position], position));
   const isPipe = [0, 1, 2].map((position) => ["pipe", "overlapped"].includes(given[position] ?? "pipe"));
+  // Pi's packages start another Pi by its name, or by the script that they run in.
+  const isOwnScript = file === process.execPath && args.length > 1 && args[1] === process.argv[1];
+  if (file === "pi" || isOwnScript)
+    return require("./pi_command.cjs").startPi(this, args.slice(isOwnScript ? 2 : 1), cwd, isPipe);
   const numbers = others.map((other, position) => (other || isPipe[position] ? newStream() : null));
   const [child, [stdin, stdout, stderr]] = [newStream(), numbers];
   const env = Object.fromEntries(envPairs.map((pair) => pair.split(/=([^]*)/)));

@@ -343,7 +343,7 @@ class AgentSession {
   }
 }
 
-/** @type {(options?: any) => Promise<object>} */
+/** @type {(options?: any) => Promise<{session: AgentSession, extensionsResult: object}>} */
 async function createAgentSession(options = {}) {
   const { cwd } = state.load;
   if (options.cwd && require("node:path").resolve(options.cwd) !== cwd)
