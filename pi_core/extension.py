@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from pi_core.resources.source import Package
 
 RenderKind = Literal["tool_call", "tool_result", "message", "entry"]
+# What an extension does for the prompt editor: it edits with the keys, or makes suggestions.
+Editing = Literal["keys", "suggestions"]
 State = Literal["starting", "running", "restarting", "quarantined", "disabled"]
 
 
@@ -47,6 +49,13 @@ class Completion(Record):
     value: str
     label: str | None = None
     description: str | None = None
+
+
+class Edited(Record):
+    """A draft, and how many of its characters follow the cursor."""
+
+    text: str
+    after: int
 
 
 class Health(Struct):
@@ -95,6 +104,9 @@ class Extension(Protocol):
     def renderers(self) -> frozenset[tuple[RenderKind, str]]:
         """Each is a kind with a tool's name or a custom type."""
 
+    @property
+    def editing(self) -> frozenset[Editing]: ...
+
     async def handle(self, handler: int, event: Event) -> Result | None: ...
 
     def post(self, event: Event) -> None:
@@ -105,7 +117,11 @@ class Extension(Protocol):
 
     async def run_command(self, name: str, args: str) -> None: ...
 
-    async def complete(self, name: str, prefix: str) -> list[Completion]: ...
+    async def complete(self, name: str, prefix: str) -> list[Completion]:
+        """For a command's argument. With no name, for the last word of the draft `prefix`."""
+
+    async def edit(self, text: str, after: int, data: str) -> Edited:
+        """The draft once the extension's editor has had the key `data`, which may be empty."""
 
     async def run_shortcut(self, key: str) -> None: ...
 
@@ -133,6 +149,9 @@ class Extensions:
 
     def handling(self, event_type: str) -> list[Extension]:
         return [extension for extension in self.active if event_type in extension.handlers]
+
+    def running(self) -> list[Extension]:
+        return [extension for extension in self.active if extension.state == "running"]
 
     def commands(self) -> dict[str, tuple[Extension, CommandSpec]]:
         """By what is typed. A shared name runs the last owner's, and each owner's is also `name:1`, `name:2`."""

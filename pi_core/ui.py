@@ -16,7 +16,8 @@ from pi_core.text import plain, visible
 Mode = Literal["tui", "rpc", "json", "print"]
 Level = Literal["info", "warning", "error"]
 TextKind = Literal["text", "diff"]
-Placement = Literal["aboveEditor", "belowEditor"]
+# A widget in the place "editor" is the look of the extension's own editor.
+Placement = Literal["aboveEditor", "belowEditor", "editor"]
 
 
 class Dialog(Record):
@@ -90,6 +91,12 @@ class Ui:
     def set_widget(self, source: str, key: str, lines: list[str] | None, placement: Placement) -> None: ...
 
     def set_title(self, source: str, title: str) -> None: ...
+
+    def set_thinking_label(self, source: str, label: str | None) -> None:
+        """What stands for thinking that is hidden."""
+
+    def alert(self, source: str, text: str) -> None:
+        """A desktop notification."""
 
     def set_editor_text(self, source: str, text: str) -> None: ...
 

@@ -97,10 +97,18 @@ class RunCommand(Record):
 
 
 class Complete(Record):
-    """Answered with a list of `Completion`."""
+    """Answered with a list of `Completion`. With no `name`, they are for the last word of the draft `prefix`."""
 
     name: str
     prefix: str
+
+
+class Edit(Record):
+    """Give the extension's editor this draft, and then the key `data`, if any. Answered with an `Edited`."""
+
+    text: str
+    after: int
+    data: str
 
 
 class RunShortcut(Record):

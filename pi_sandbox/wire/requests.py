@@ -5,7 +5,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 from msgspec import Meta
 
 from pi_core.events import Delivery, InjectedMessage
-from pi_core.extension import CommandSpec, RenderKind, ShortcutSpec
+from pi_core.extension import CommandSpec, Editing, RenderKind, ShortcutSpec
 from pi_core.messages import Content, Message, Record
 from pi_core.model import ThinkingLevel
 from pi_core.tool import ToolResult, ToolSpec
@@ -52,11 +52,25 @@ class Register(Request):
     renderers: Annotated[list[tuple[RenderKind, Name]], _FEW] = []
     topics: Annotated[list[Name], _FEW] = []
     providers: Annotated[list[ProviderSpec], Meta(max_length=16)] = []
+    editing: Annotated[list[Editing], _FEW] = []
 
 
 class Notify(Request):
+    """With `once`, a message that an earlier worker has sent in the same way is dropped."""
+
     message: Text
     level: Level = "info"
+    once: bool = False
+
+
+class Alert(Request):
+    """A desktop notification."""
+
+    text: Text
+
+
+class SetThinkingLabel(Request):
+    label: Text | None = None
 
 
 class SetStatus(Request):

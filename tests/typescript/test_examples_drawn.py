@@ -212,3 +212,53 @@ def test_working_message_test(trial):
     tty.see("● Working... (custom)")
     tty.press(ESCAPE)
     tty.gone("Working... (custom)")
+
+
+def test_border_status_editor(trial):
+    tty = trial().repository(dirty=False).tty()
+    tty.see("scripted/m · off", "(trunk)")
+    tty.ask("go", "done")
+
+
+def test_modal_editor(trial):
+    tty = trial().tty()
+    tty.see("INSERT")
+    tty.press("xgo")
+    tty.see("xgo")
+    tty.press(ESCAPE)
+    tty.see("NORMAL")
+    for key in "0xq":
+        tty.press(key)
+    tty.ask("", "done")
+    assert trial.read_by_model().endswith("\ngo")
+
+
+def test_rainbow_editor(trial):
+    trial().rig.env["COLORTERM"] = "truecolor"
+    tty = trial.tty()
+    tty.see("extension rainbow-editor")
+    tty.press("so ultrathink")
+    tty.see("so ultrathink")
+    assert len({tty.cell(text).fg for text in ("so ultra", "ultrathink", "think")}) == 3
+
+
+def test_github_issue_autocomplete(trial):
+    trial().repository(dirty=False).git("remote", "add", "origin", "git@github.com:some/thing.git")
+    trial.stand_in("gh", """echo '[{"number": 12, "title": "A bug", "state": "OPEN"}]'""")
+    tty = trial.tty()
+    tty.until(lambda: tty.press("\x15fix #") or (tty.read(0.3) and "A bug" in tty.visible))
+    tty.press("\t")
+    tty.see("> fix #12")
+
+
+def test_hidden_thinking_label(trial):
+    raw = 'data: {"choices": [{"delta": {"reasoning_content": "hm", "content": "done"}, "finish_reason": "stop"}]}\n\n'
+    write(trial({"raw": raw}).rig.agent / "settings.json", '{"hideThinkingBlock": true}')
+    tty = trial.tty()
+    tty.ask("go", "[hidden-thinking-label] Pondering...")
+
+
+def test_notify(trial):
+    tty = trial().tty()
+    tty.enter("go")
+    tty.until(lambda: b"\x1b]777;notify;pi-sandbox [notify];Pi: Ready for input\x07" in tty.raw)

@@ -19,8 +19,8 @@ MARKS = [
     pytest.mark.examples,
     pytest.mark.skipif(not EXAMPLES.is_dir(), reason="run tests/typescript/install_pi.sh"),
 ]
-_DOCS = (ROOT / "docs" / "typescript.md").read_text()
-TABLE = {name: row for name, *row in re.findall(r"^\| `([a-z-]+)` \| (yes|partly|no) \|(.*)\|$", _DOCS, re.MULTILINE)}
+DOCS = (ROOT / "docs" / "typescript.md").read_text()
+TABLE = {name: row for name, *row in re.findall(r"^\| `([a-z-]+)` \| (yes|partly|no) \|(.*)\|$", DOCS, re.MULTILINE)}
 
 
 class Trial:
@@ -82,6 +82,13 @@ class Trial:
         config = json.loads(path.read_text())
         config["providers"][provider] = config["providers"]["scripted"] | {"models": [{"id": model}]}
         write(path, json.dumps(config))
+        return self
+
+    def stand_in(self, name, script):
+        """For a program that would need a service outside."""
+        write(program := self.rig.root / "programs/bin" / name, f"#!/bin/sh\n{script}\n")
+        program.chmod(0o755)
+        self.rig.env["PATH"] = f"{program.parent}:{self.rig.env['PATH']}"
         return self
 
     def compactable(self):

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import anyio.to_thread
@@ -31,8 +32,7 @@ class Bindings:
         view, now = self._view, time.monotonic()
         self._twice = self._last[0] == key.name and now - self._last[1] < TWICE_SECONDS
         self._last, view.flash = (key.name, now), ""
-        keymap, menu = view.keymap, view.editor.menu is not None
-        action, in_panel = keymap.action(key, menu=menu), keymap.for_panel(key)
+        action, in_panel = view.keymap.action(key, menu=view.editor.menu is not None), view.keymap.for_panel(key)
         if action == "app.clear" and self._twice:
             view.end()
             view.agent.abort()
@@ -41,12 +41,32 @@ class Bindings:
                 view.interrupt()
             elif in_panel.name == "escape":
                 self._last = ("", now)
-        elif action in ACTIONS:
+        elif action == "app.clear" or (action == "app.interrupt" and self._is_working):
+            ACTIONS[action].act(self)  # These never wait for an extension's editor.
+        else:
+            view.extension_editor.in_turn(partial(self._edit, key))
+
+    @property
+    def _is_working(self) -> bool:
+        return bool(self._view.tasks) or not self._view.agent.idle
+
+    def _edit(self, key: Key) -> Key | None:
+        """Gives the key back when it is for an extension's editor."""
+        view = self._view
+        keymap, menu = view.keymap, view.editor.menu is not None
+        action = keymap.action(key, menu=menu)
+        view.display.refresh()
+        if action == "app.interrupt" and not menu and view.extension_editor.takes(key):
+            return key
+        if action in ACTIONS:
             ACTIONS[action].act(self)
         elif keymap.is_free(key.name) and (shortcut := shortcuts(view.agent).get(key.name)):
             view.agent.spawn(self._run_shortcut, *shortcut)
+        elif view.extension_editor.takes(key := keymap.for_editor(key, menu=menu)):
+            return key
         else:
-            view.editor.press(keymap.for_editor(key, menu=menu))
+            view.editor.press(key)
+        return None
 
     def send(self, delivery: Delivery = "steer") -> None:
         view = self._view
@@ -58,7 +78,7 @@ class Bindings:
 
     def escape(self) -> None:
         view = self._view
-        working = bool(view.tasks) or not view.agent.idle
+        working = self._is_working
         if view.editor.menu and not working:
             view.editor.close_menu()
         elif self._twice and not working and not view.editor.field.text:

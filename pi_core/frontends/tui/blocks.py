@@ -122,7 +122,11 @@ def compacted(tokens_before: int, summary: str) -> Block:
 
 
 def hidden_thinking() -> Block:
-    return Drawn(lambda look: [[], [("class:thinkingText italic", " Thinking…")]] if look.hide_thinking else [])
+    def draw(look: Look) -> list[Line]:
+        label = "[{}] {}".format(*look.thinking_label) if look.thinking_label else "Thinking…"
+        return [[], clip([("class:thinkingText italic", f" {label}")], look.width)] if look.hide_thinking else []
+
+    return Drawn(draw)
 
 
 def content_blocks(part: AssistantContent) -> list[Block]:

@@ -46,14 +46,16 @@ def choices(agent: Agent) -> list[Choice]:
 
 
 async def complete(agent: Agent, name: str, prefix: str) -> list[Choice]:
-    """Suggestions for a command's argument."""
+    """Suggestions for a command's argument, or with no name for the last word of a draft."""
     if name in BUILTINS:
         return [Choice(word, word) for word in best(prefix, _arguments(agent, name))]
-    owner, spec = agent.prompts.extension_commands().get(name, (None, None))
-    if owner and spec and spec.completes and owner.state == "running":
+    owners = [] if name else [(one, "") for one in agent.extensions.running() if "suggestions" in one.editing]
+    if (found := agent.prompts.extension_commands().get(name)) and found[1].completes and found[0].state == "running":
+        owners = [(found[0], found[1].name)]
+    for owner, own_name in reversed(owners):
         with suppress(ExtensionError):
-            found = await owner.complete(spec.name, prefix)
-            return [Choice(c.value, c.label or c.value, f"[{owner.name}] {c.description or ''}") for c in found]
+            if offered := await owner.complete(own_name, prefix):
+                return [Choice(c.value, c.label or c.value, f"[{owner.name}] {c.description or ''}") for c in offered]
     return []
 
 

@@ -25,6 +25,7 @@ class Completer:
     def __init__(
         self, cwd: Path, commands: Callable[[], list[Choice]], arguments: Callable[[str, str], Awaitable[list[Choice]]]
     ) -> None:
+        """`arguments` is given a command's name and argument, or no name and a draft that is no command."""
         self._cwd, self._commands, self._arguments = cwd, commands, arguments
         # Made once for each mention, from its "@" on. It outlives the searches, which every key cancels.
         self._index: asyncio.Future[FileIndex] | None = None
@@ -44,6 +45,8 @@ class Completer:
         command = re.fullmatch(r"/([^\s/]+) (.{0,300})", before)
         if command and (choices := await self._arguments(command[1], command[2])):
             return Suggestions(len(command[2]), choices[:MAX_SUGGESTIONS])
+        if not before.startswith(("/", "!")) and word and (choices := await self._arguments("", before)):
+            return Suggestions(len(word), choices[:MAX_SUGGESTIONS])
         if forced:
             word = word.lstrip("!")
             return Suggestions(len(word), [_file("", path) for path in await _in_thread(self._siblings, word)])

@@ -17,14 +17,24 @@ _SHOWN_QUEUED = 4
 
 
 def editor_frame(
-    agent: Agent, editor: Editor, decorations: Decorations, activity: Line, flash: str, width: int, height: int
+    agent: Agent,
+    editor: Editor,
+    decorations: Decorations,
+    activity: Line,
+    flash: str,
+    width: int,
+    height: int,
+    owner: str | None,
 ) -> Frame:
+    """`owner` is the extension whose editor has the draft."""
     shell = editor.field.text.startswith("!") and not editor.pasted
     border = "class:bashMode" if shell else f"class:thinking{agent.thinking_level.capitalize()}"
     rows = editor.field.rows(width + 1, max(height // 3, 1))
     note = [(MUTED, flash or "shell command, outside the sandbox")] if flash or shell else None
     above, below = [rule(width, border, activity)], [rule(width, border, note)]
-    if editor.menu and (room := min(height - rows - 2, 8)) > 0:
+    if owner and (drawn := decorations.editor_rows(owner, width, max(height // 2, 1))):
+        above, rows = [*above, *drawn], 0
+    if editor.menu and (room := min(height - rows - len(above) - 1, 8)) > 0:
         below += editor.menu.lines(width, room)
 
     def share() -> int:
@@ -35,7 +45,7 @@ def editor_frame(
     above[:0] = queued
     above[len(queued) : len(queued)] = decorations.widget_rows("aboveEditor", width, share())
     below += decorations.widget_rows("belowEditor", width, share())
-    return Frame(above, below, editor.field.buffer, rows, ((ACCENT, "> "), ("", "  ")))
+    return Frame(above, below, editor.field.buffer if rows else None, rows, ((ACCENT, "> "), ("", "  ")))
 
 
 def _queued(agent: Agent, width: int) -> list[Line]:

@@ -50,6 +50,11 @@ class Decorations:
             rows += indent((clip(from_ansi(line), width - 2) for line in lines[:limit]), BAR)
         return rows
 
+    def editor_rows(self, source: str, width: int, height: int) -> list[Line]:
+        place, lines = self.widgets.get((source, "editor"), ("", []))
+        rows = indent((clip(from_ansi(line), width - 2) for line in lines[: height - 1]), BAR)
+        return [clip(extension_heading(source), width), *rows] if place == "editor" else []
+
     def waiting_label(self) -> Line:
         if not self.waiting:
             return []

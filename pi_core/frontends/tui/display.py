@@ -137,6 +137,13 @@ class Display:
             self._title = title
             self._output.set_title(one_line(title))
 
+    def alert(self, title: str, text: str) -> None:
+        """kitty has a sequence of its own. A terminal that knows neither shows nothing."""
+        title, text = one_line(title).replace(";", ","), one_line(text)
+        is_kitty = os.environ.get("TERM") == "xterm-kitty"
+        self._output.write_raw(f"\x1b]99;;{title}: {text}\x1b\\" if is_kitty else f"\x1b]777;notify;{title};{text}\a")
+        self.refresh()
+
     def ring(self) -> None:
         self._output.write_raw("\a")
 

@@ -70,6 +70,17 @@ class Editor:
         self.pasted |= text[:1] != self.text[:1]
         self.text, self._has_pasted = text, True
 
+    def adopt(self, text: str, after: int) -> None:
+        """What an extension's editor has made of the draft. `after` characters follow the cursor."""
+        changed = text != self.field.text
+        if changed:
+            self.replace(text)
+        self.field.buffer.cursor_position = max(len(self.field.text) - after, 0)
+        if changed:
+            self._suggest()
+        else:
+            self.close_menu()
+
     def put_back(self, *texts: str, pasted: bool = False) -> None:
         """In front of what has been typed since."""
         if any(texts):

@@ -20,6 +20,8 @@ class Look(Struct, frozen=True):
     width: int
     expanded: bool = False
     hide_thinking: bool = False
+    # An extension, and its words for thinking that is hidden.
+    thinking_label: tuple[str, str] | None = None
 
 
 class Block:

@@ -21,6 +21,7 @@ from pi_core.frontends.tui.dialogs import ScreenView, panel_for
 from pi_core.frontends.tui.diffs import diff_blocks
 from pi_core.frontends.tui.display import Display, Frame
 from pi_core.frontends.tui.editor import Editor
+from pi_core.frontends.tui.extension_editor import ExtensionEditor
 from pi_core.frontends.tui.footer import Footer
 from pi_core.frontends.tui.keymap import Keymap, load_keymap
 from pi_core.frontends.tui.keys import Key
@@ -42,6 +43,7 @@ class View(Frontend):
     # Set by `attach`.
     agent: Agent
     editor: Editor
+    extension_editor: ExtensionEditor
     conversation: Conversation
 
     def __init__(self, press: Callable[[Key], None]) -> None:
@@ -66,6 +68,7 @@ class View(Frontend):
 
     def attach(self, agent: Agent, editor: Editor, tool_access: str) -> None:
         self.agent, self.editor = agent, editor
+        self.extension_editor = ExtensionEditor(editor, agent.extensions.running, agent.spawn, self.set_editor_text)
         self.conversation = Conversation(agent, self.transcript.add, self.display.refresh)
         self._footer = Footer(agent, tool_access, self._footer_notes)
         self.transcript.look = replace(self.transcript.look, hide_thinking=agent.settings.hide_thinking_block)
@@ -165,6 +168,12 @@ class View(Frontend):
         self.decorations.title = (source, title) if title else None
         self.display.refresh()
 
+    def set_thinking_label(self, source: str, label: str | None) -> None:
+        self.transcript.look = replace(self.transcript.look, thinking_label=(source, label) if label else None)
+
+    def alert(self, source: str, text: str) -> None:
+        self.display.alert(f"pi-sandbox [{source}]", text)
+
     def set_editor_text(self, source: str, text: str) -> None:
         self.editor.replace(text)
         self.flash, self.draft_set_at = f"{source} changed the draft", time.monotonic()
@@ -182,6 +191,8 @@ class View(Frontend):
 
     def clear(self, source: str) -> None:
         self.decorations.clear(source)
+        if (label := self.transcript.look.thinking_label) and label[0] == source:
+            self.set_thinking_label(source, None)
         self.display.refresh()
 
     # Drawing.
@@ -263,8 +274,10 @@ class View(Frontend):
             frame = self.panels.draw(panel, width, height - len(footer))
         else:
             footer += self.decorations.status_rows(width) if height >= 10 else []
+            self.extension_editor.catch_up()
+            owner = extension.name if (extension := self.extension_editor.extension) else None
             frame = editor_frame(
-                self.agent, self.editor, self.decorations, activity, self.flash, width, height - len(footer)
+                self.agent, self.editor, self.decorations, activity, self.flash, width, height - len(footer), owner
             )
         frame.below += footer
         return frame

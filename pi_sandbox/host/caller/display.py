@@ -11,12 +11,14 @@ from pi_core.ui import Screen, Ui
 from pi_sandbox.host.caller.clock import Clock
 
 MAX_SHOWN, MAX_DIALOGS = 16, 8
+_MAX_REMEMBERED = 200
 
 
 class Display:
     def __init__(self, name: str, ui: Ui, clock: Clock) -> None:
         self._name, self._ui, self._clock = name, ui, clock
         self._shown: set[tuple[str, str]] = set()
+        self._said: set[int] = set()
         # The host's tasks that are waiting for the person.
         self._dialogs: set[asyncio.Task[object]] = set()
         # Weak, since a request that is cancelled before its task starts has no chance to tidy up.
@@ -32,6 +34,12 @@ class Display:
         else:
             self._shown.add((kind, key))
         return key
+
+    def is_news(self, message: str) -> bool:
+        is_news = hash(message) not in self._said
+        if len(self._said) < _MAX_REMEMBERED:
+            self._said.add(hash(message))
+        return is_news
 
     def clear(self) -> None:
         self._shown.clear()

@@ -12,6 +12,7 @@ class Quota:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self.notices, self.bus_messages = Budget(1000, 100), Budget(500, 100)
+        self.alerts = Budget(5, 0.2)
         self._session_bytes = self._model_tokens = 0
 
     def start_session(self) -> None:

@@ -7,7 +7,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from pi_core.events import RULES
-from pi_core.extension import CommandSpec, RenderKind, ShortcutSpec
+from pi_core.extension import CommandSpec, Editing, RenderKind, ShortcutSpec
 from pi_core.text import one_line
 from pi_core.tool import TOOL_NAME, ToolSpec
 from pi_sandbox.host.caller.grants import Grants
@@ -36,6 +36,7 @@ class Registrations:
         self.flags: Mapping[str, FlagSpec] = {}
         self.renderers: frozenset[tuple[RenderKind, str]] = frozenset()
         self.topics: frozenset[str] = frozenset()
+        self.editing: frozenset[Editing] = frozenset()
         self.providers: Sequence[ProviderSpec] = ()
 
     def subscribe(self, listener: Callable[[], None]) -> None:
@@ -86,6 +87,7 @@ class Registrations:
             (kind, name) for kind, name in offered.renderers if kind in ("message", "entry") or name in self.tools
         )
         self.topics = frozenset(topic for topic in offered.topics if ("topic", topic) not in refused)
+        self.editing = frozenset(part for part in offered.editing if ("editing", part) not in refused)
         self.providers = [spec for spec in offered.providers if ("provider", spec.name) not in refused]
         for listener in self._listeners:
             listener()

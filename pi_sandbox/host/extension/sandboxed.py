@@ -12,8 +12,8 @@ from pi_core import extension as core
 from pi_core.agent.agent import Agent
 from pi_core.errors import UserError
 from pi_core.events import Event, Result
-from pi_core.extension import CommandSpec, Completion, ExtensionError, Health, RenderKind, ShortcutSpec
-from pi_core.text import one_line
+from pi_core.extension import CommandSpec, Completion, Edited, Editing, ExtensionError, Health, RenderKind, ShortcutSpec
+from pi_core.text import one_line, plain
 from pi_core.tool import Tool
 from pi_core.ui import Ui
 from pi_sandbox.host.caller.caller import Caller
@@ -34,6 +34,7 @@ from pi_sandbox.trust.plan import Plan
 from pi_sandbox.wire import calls
 from pi_sandbox.wire.requests import Lines
 
+_MAX_TYPED = 100_000
 _Completions = Annotated[list[Completion], msgspec.Meta(max_length=1000)]
 
 
@@ -81,6 +82,10 @@ class SandboxedExtension:
     def renderers(self) -> frozenset[tuple[RenderKind, str]]:
         return self.caller.registrations.renderers
 
+    @property
+    def editing(self) -> frozenset[Editing]:
+        return self.caller.registrations.editing
+
     async def handle(self, handler: int, event: Event) -> Result | None:
         return await self._events.handle(handler, event)
 
@@ -109,8 +114,16 @@ class SandboxedExtension:
 
     async def complete(self, name: str, prefix: str) -> list[Completion]:
         request = partial(calls.Complete, name, prefix)
-        found = await self._channel.call(f"/{name}", request, _Completions, self.plan.timeout)
+        found = await self._channel.call(
+            f"/{name}" if name else "suggestions", request, _Completions, self.plan.timeout
+        )
         return [Completion(*(text and one_line(text, 500) for text in msgspec.structs.astuple(item))) for item in found]
+
+    async def edit(self, text: str, after: int, data: str) -> Edited:
+        edited = await self._channel.call("editor", partial(calls.Edit, text, after, data), Edited, self.plan.timeout)
+        if len(edited.text) > len(text) + _MAX_TYPED:
+            raise self._failures.wrong_result("editor", f"one key added more than {_MAX_TYPED:,} characters")
+        return Edited(plain(edited.text), max(edited.after, 0))
 
     async def render(self, kind: RenderKind, name: str, subject: Any, expanded: bool) -> list[str] | None:
         request = partial(calls.Render, kind, name, subject, expanded)

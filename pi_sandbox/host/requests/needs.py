@@ -15,6 +15,11 @@ def registration(request: r.Register, caller: Caller, roster: Roster) -> Iterato
             yield Need("rewrite", f"replacing the tool {tool.name}", True, ("tool", tool.name))
     for topic in () if _uses_bus_inside(caller) else request.topics:
         yield listening(topic)
+    for part in request.editing:
+        what = "replacing the editor" if part == "keys" else "making suggestions for what you type"
+        # Both read the draft, and an editor also decides what it says.
+        for permission in ("control", "steer") if part == "keys" else ("control",):
+            yield Need(permission, what, True, ("editing", part))
     for provider in request.providers:
         urls = [provider.base_url, *(str(model["baseUrl"]) for model in provider.models if "baseUrl" in model)]
         for url in dict.fromkeys(urls):

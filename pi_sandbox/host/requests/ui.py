@@ -35,9 +35,18 @@ class UiRequests(Struct, frozen=True):
         self.caller.reporter.report(one_line(request.event, 40), request.cause, request.traceback)
 
     def notify(self, request: r.Notify) -> None:
+        if request.once and not self.caller.display.is_news(request.message):
+            return
         if not self.caller.quota.notices.spend(1 + len(request.message) / 500):
             raise UserError("a notice was dropped: the limit is 1,000 at once and 100 a second")
         self.ui.notify(self.caller.name, plain(request.message), request.level)
+
+    def alert(self, request: r.Alert) -> None:
+        if self.caller.quota.alerts.spend(1):
+            self.ui.alert(self.caller.name, one_line(request.text))
+
+    def set_thinking_label(self, request: r.SetThinkingLabel) -> None:
+        self.ui.set_thinking_label(self.caller.name, request.label and one_line(request.label))
 
     def set_status(self, request: r.SetStatus) -> None:
         key = self.caller.display.place("status", request.key, request.text is not None)

@@ -13,7 +13,6 @@ const ONLY_WATCHED = `cache_warming_decision mcp_servers_change session_compact_
   session_info_changed thinking_level_select ui_prompt_end ui_prompt_start`.split(/\s+/);
 const BUILT_IN = ["read", "write", "edit", "bash", "grep", "find", "ls"];
 const OWN_DRAWING = "an extension draws only its own tools and messages";
-const providers = () => require("./models.cjs").providers;
 
 /** @type {(member: string, value: unknown) => void} */
 function expectFunction(member, value) {
@@ -83,9 +82,10 @@ const makeApi = (registry) => ({
     }
   },
 
-  registerProvider: () => providers().registerProvider(),
-  unregisterProvider: (name) => providers().unregisterProvider(name),
-  registerVirtualModel: () => providers().registerVirtualModel(),
+  registerProvider: (/** @type {any} */ name, /** @type {any} */ config = undefined) =>
+    require("./providers.cjs").register(registry, name, config),
+  unregisterProvider: (name) => registry.remove(registry.providers, name),
+  registerVirtualModel: () => withoutEffect("pi.registerVirtualModel", "an extension cannot route requests"),
   unregisterVirtualModel() {},
   registerMcpServer: (name) => withoutEffect(`pi.registerMcpServer("${name}")`, "add it to mcp.json", "warning"),
   unregisterMcpServer() {},

@@ -90,6 +90,7 @@ function adaptNode() {
   watchFiles();
   // Styled lines end up in the terminal, though libraries can detect none here.
   if (state.load.mode === "tui") process.env.FORCE_COLOR = "3";
+  if (state.load.mode === "tui") require("./alerts.cjs").watchAlerts(process.stdout);
   watchTimers();
   replace(globalThis, "fetch", () => require("./fetch.cjs"));
   replace(fs, "watch", () => require("./watch.cjs"));

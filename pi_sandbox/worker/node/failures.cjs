@@ -44,7 +44,9 @@ const said = new Set();
  * @type {(member: string, why: string, level?: "info" | "warning") => void}
  */
 function withoutEffect(member, why, level = "info") {
-  if (!said.has(member)) tell("Notify", { message: `${member} has no effect in pi-sandbox: ${why}.`, level });
+  // The host remembers too, for the workers that follow this one.
+  if (!said.has(member))
+    tell("Notify", { message: `${member} has no effect in pi-sandbox: ${why}.`, level, once: true });
   said.add(member);
 }
 

@@ -90,9 +90,18 @@ function choose(file, use) {
   if (NEVER_THE_REAL.some((name) => within(real, `${agentDir}/${name}`))) return own;
   if (writable.some((root) => within(real, root))) return real;
   const theirs = found(real);
-  if (theirs && (!theirs.isDirectory() || use === "look" || use === "list")) return real;
+  const isChange = use !== "look" && use !== "read" && use !== "list";
+  if (theirs?.isFile() && within(real, agentDir)) {
+    // No grant opens the agent folder for writing, so changes go to a copy, which holds until the user's is newer.
+    if ((found(own)?.ctimeMs ?? 0) >= theirs.ctimeMs) return own;
+    if (!isChange) return real;
+    mkdirSync(path.dirname(own), { recursive: true });
+    if (canRead(real)) unwatched(() => fs.writeFileSync(own, fs.readFileSync(real)));
+    return own;
+  }
+  if (theirs && !(theirs.isDirectory() && isChange)) return real;
   const folder = theirs ? own : found(path.dirname(real)) && path.dirname(own);
-  if (folder && use !== "look" && use !== "read" && use !== "list") mkdirSync(folder, { recursive: true });
+  if (folder && isChange) mkdirSync(folder, { recursive: true });
   return own;
 }
 

@@ -2,6 +2,7 @@
 "use strict";
 const { library } = require("./cache.cjs");
 const { unsupported, withoutEffect } = require("./failures.cjs");
+const { state } = require("./state.cjs");
 const { ask, askSync } = require("./wire.cjs");
 
 /** @typedef {import("@earendil-works/pi-ai").Model<any>} Model */
@@ -94,14 +95,6 @@ const ofType = (type, provider) =>
 /** @type {(type: string, provider: string, id: string) => any} */
 const findOfType = (type, provider, id) => ofType(type, provider).find((model) => model.id === id);
 
-/** Those of `pi` too. */
-const providers = {
-  ...unsupported("pi", ["registerProvider"], "add the provider to models.json"),
-  unregisterProvider(/** @type {string} */ _name) {},
-  registerVirtualModel: () => withoutEffect("pi.registerVirtualModel", "an extension cannot route requests"),
-  unregisterVirtualModel() {},
-};
-
 /** @type {Pick<Registry, keyof Registry> & {completeSimple: unknown}} */
 const modelRegistry = {
   getAll: available,
@@ -130,10 +123,14 @@ const modelRegistry = {
   streamSimple: stream,
   ...unsupported("ctx.modelRegistry", ["classify", "generateImages"], "there are only chat models"),
 
-  ...providers,
-  getRegisteredProviderConfig: () => undefined,
+  registerProvider: (/** @type {any} */ name, /** @type {any} */ config = undefined) =>
+    require("./providers.cjs").register(state.registry, name, config),
+  unregisterProvider: (name) => state.registry.remove(state.registry.providers, name),
+  registerVirtualModel: () => withoutEffect("registerVirtualModel", "an extension cannot route requests"),
+  unregisterVirtualModel() {},
+  getRegisteredProviderConfig: (name) => state.registry.providers.get(name)?.config,
   getRegisteredNativeProvider: () => undefined,
-  getRegisteredProviderIds: () => [],
+  getRegisteredProviderIds: () => [...state.registry.providers.keys()],
 };
 // Its name before Pi had `getApiKeyAndHeaders`.
 Object.assign(modelRegistry, {
@@ -149,4 +146,4 @@ const aiMembers = {
   getEnvApiKey: (/** @type {string} */ provider) => (isSetUp(provider) ? NO_KEY : undefined),
 };
 
-module.exports = { NO_KEY, modelRegistry, providers, aiMembers };
+module.exports = { NO_KEY, modelRegistry, aiMembers };

@@ -34,6 +34,16 @@ class Registry {
   renderers = { message: new Map(), entry: new Map() };
   /** @type {Map<string, (Function | null)[]>} */
   listeners = new Map();
+  /** @type {Map<string, any>} What it does for the prompt editor: "keys" and "suggestions". */
+  editing = new Map();
+
+  /** @type {Map<string, {config: any, spec: object}>} Each as the extension gave it, and as the host knows it. */
+  providers = new Map();
+
+  /** @type {<K>(table: Map<K, unknown>, name: K) => void} */
+  remove(table, name) {
+    if (table.delete(name)) this.changed();
+  }
 
   /** @type {<V>(table: Map<string, V>, name: string, value: V) => void} */
   put(table, name, value) {
@@ -71,6 +81,8 @@ class Registry {
         ...tools.filter((tool) => tool.renderCall).map((tool) => ["tool_call", tool.name]),
         ...tools.filter((tool) => tool.renderResult).map((tool) => ["tool_result", tool.name]),
       ],
+      editing: [...this.editing.keys()],
+      providers: [...this.providers.values()].map(({ spec }) => spec),
       topics: [...this.listeners].filter(([, list]) => list.some(Boolean)).map(([topic]) => topic),
     });
   }

@@ -7,9 +7,10 @@ const { HostError, ask, askSync, tell } = require("./wire.cjs");
 /** @typedef {import("@earendil-works/pi-coding-agent").ExtensionUIContext} Ui */
 
 const components = () => require("./components.cjs");
+const editor = () => (state.load.mode === "tui" ? require("./editor.cjs") : undefined);
 const working = () => require("./working.cjs");
 const HOST_DRAWS = "the host alone decides how the conversation looks";
-const OWN_KEYS = "an extension gets only the keys typed into its own ctx.ui.custom()";
+const OWN_KEYS = "an extension gets only the keys typed into its own screens and editor";
 
 /** @type {(key: string, content: any, placement?: string) => void} */
 function setWidget(key, content, placement) {
@@ -37,16 +38,16 @@ const SHARED = {
     state.look = undefined;
     return success ? { success } : { success, error: 'An extension can choose only "dark" or "light".' };
   },
-  getEditorComponent: () => undefined,
+  getEditorComponent: () => state.registry.editing.get("keys"),
   getAllThemes: () => ["dark", "light"].map((name) => ({ name, path: undefined })),
   getTheme: (name) => (["dark", "light"].includes(name) ? components().themeNamed(name) : undefined),
   getToolsExpanded: () => false,
   // Asking for what is so already needs no word.
   setToolsExpanded: (expanded) => void (expanded && withoutEffect("ctx.ui.setToolsExpanded", HOST_DRAWS)),
   setWorkingVisible: (visible) => void (visible || withoutEffect("ctx.ui.setWorkingVisible", HOST_DRAWS)),
-  setHiddenThinkingLabel: (label) => void (label && withoutEffect("ctx.ui.setHiddenThinkingLabel", HOST_DRAWS)),
-  setEditorComponent: (factory) => void (factory && withoutEffect("ctx.ui.setEditorComponent", OWN_KEYS)),
-  addAutocompleteProvider: () => withoutEffect("ctx.ui.addAutocompleteProvider", OWN_KEYS),
+  setHiddenThinkingLabel: (label) => tell("SetThinkingLabel", { label }),
+  setEditorComponent: (factory) => editor()?.setEditorComponent(factory),
+  addAutocompleteProvider: (factory) => editor()?.addAutocompleteProvider(factory),
   onTerminalInput() {
     withoutEffect("ctx.ui.onTerminalInput", OWN_KEYS);
     return () => {};

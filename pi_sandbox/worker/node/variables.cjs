@@ -1,7 +1,7 @@
 // `process.env`. With no manifest, a variable that the worker was not given is asked for when it is first read.
 "use strict";
 const { state } = require("./state.cjs");
-const { askSync } = require("./wire.cjs");
+const { HostError, askSync } = require("./wire.cjs");
 
 /** @type {Record<string, string | undefined>} What the host has given. */
 const given = {};
@@ -14,8 +14,13 @@ function watchVariables() {
   function need(name) {
     if (typeof name !== "string" || name in given || name in env || !/^\w{1,200}$/.test(name)) return;
     given[name] = undefined;
-    const value = askSync("GetEnv", { name });
-    if (value !== null) env[name] = given[name] = value;
+    try {
+      const value = askSync("GetEnv", { name });
+      if (value !== null) env[name] = given[name] = value;
+    } catch (error) {
+      // The host has told the user. To the extension it is a variable that is not set.
+      if (!(error instanceof HostError)) throw error;
+    }
   }
   process.env = new Proxy(env, {
     get: (_, name) => (need(name), Reflect.get(env, name)),

@@ -64,8 +64,11 @@ const CALLS = {
   RunTool: (call, ctx) => require("./tools.cjs").runTool(registered(state.registry.tools, call.name), call, ctx),
   RunCommand: async (call, ctx) => void (await registered(state.registry.commands, call.name).handler(call.args, ctx)),
   RunShortcut: async (call, ctx) => void (await registered(state.registry.shortcuts, call.key).handler(ctx)),
-  Complete: async (call) =>
-    (await registered(state.registry.commands, call.name).getArgumentCompletions?.(call.prefix)) ?? [],
+  async Complete({ name, prefix }, ctx) {
+    if (!name) return require("./editor.cjs").suggest(prefix, ctx.signal);
+    return (await registered(state.registry.commands, name).getArgumentCompletions?.(prefix)) ?? [];
+  },
+  Edit: (call) => require("./editor.cjs").edit(call),
   Render: (call) => require("./renderers.cjs").render(call),
   BusMessage: bus.receive,
 };
