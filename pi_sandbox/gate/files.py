@@ -16,7 +16,7 @@ from pi_sandbox.gate.drafts import Drafts
 from pi_sandbox.gate.guards import Area, Guard, Kind, Place
 from pi_sandbox.gate.rules import Rules
 from pi_sandbox.kernel import libc, seccomp
-from pi_sandbox.kernel.paths import entries, within
+from pi_sandbox.kernel.paths import entries
 
 AT_NOFOLLOW, AT_REMOVEDIR, AT_FOLLOW, AT_EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000
 _NOREPLACE, _EXCHANGE = 1, 2
@@ -228,12 +228,12 @@ class Files:
             if source.guard or target.guard:
                 raise failure(errno.EINVAL)
             self._check_move(new, target, replaced, old, source)
-        elif replaced and (code := _outcome_of_replacing(old, moved, new, replaced)) is not None:
-            return -code
         if target.guard and stat.S_ISREG(moved.st_mode) and self._rules.is_judged_by_content(target.guard, new.path):
             return self._move_content(old, source, moved, new, target.guard)
         self._check_move(old, source, moved, new, target)
         if replaced and flags != _EXCHANGE:
+            if _changes_nothing(moved, new, replaced):
+                return _rename(old, new, flags)
             self._rules.record_loss(target, new.path, replaced, new.handle, in_place=False)
         self._rules.record_move(target, old, moved, new)
         if stat.S_ISDIR(moved.st_mode) or flags == _EXCHANGE:
@@ -264,18 +264,11 @@ class Files:
         return 0
 
 
-def _outcome_of_replacing(old: Entry, moved: os.stat_result, new: Entry, replaced: os.stat_result) -> int | None:
-    """The kernel's error number, or 0, for a rename that changes nothing. None for one that would."""
-    moves_folder, replaces_folder = stat.S_ISDIR(moved.st_mode), stat.S_ISDIR(replaced.st_mode)
-    if not moves_folder and (old.spelling != old.name or new.spelling != new.name):
-        return errno.ENOTDIR
-    if os.path.samestat(moved, replaced):
-        return 0
-    if within(new.path, old.path):
-        return errno.EINVAL
-    if within(old.path, new.path) or (moves_folder and replaces_folder and entries(new.handle)):
-        return errno.ENOTEMPTY
-    return None if moves_folder == replaces_folder else errno.EISDIR if replaces_folder else errno.ENOTDIR
+def _changes_nothing(moved: os.stat_result, new: Entry, replaced: os.stat_result) -> bool:
+    """Whether a rename is bound to fail or to do nothing, so that the journal would be wrong to record it."""
+    is_folder = stat.S_ISDIR(replaced.st_mode)
+    is_in_the_way = is_folder != stat.S_ISDIR(moved.st_mode) or (is_folder and bool(entries(new.handle)))
+    return is_in_the_way or os.path.samestat(moved, replaced)
 
 
 def _rename(old: Entry, new: Entry, flags: int) -> int:

@@ -55,8 +55,11 @@ class Changes(RunObserver):
 
         recorded = await anyio.to_thread.run_sync(history.load, folder)
         if recorded and recorded.changes:
-            how = "/diff shows it, /undo takes it back" if self._ui.has_ui else "See `pi-sandbox diff` and `undo`"
-            self._ui.notify(None, f"Changed {report.summary(recorded.changes, str(self._places.project))}. {how}.")
+            changed = f"Changed {report.summary(recorded.changes, str(self._places.project))}."
+            if self._ui.has_ui:
+                self._ui.show(f"{changed} /diff shows it, /undo takes it back.")
+            else:
+                self._ui.notify(None, f"{changed} See `pi-sandbox diff` and `undo`.")
             with signal.scope():
                 self._note_undo(await commands.review(self._places, self._ui, recorded))
         await anyio.to_thread.run_sync(history.prune, str(self._places.journal))

@@ -88,7 +88,7 @@ def restore(recorded: Recorded, planned: Plan, *, whole: bool = True) -> Plan:
 
     journal = Journal(os.path.dirname(recorded.folder), fail, max_bytes=1 << 62)
     journal.begin(run)
-    restoring = _Restoring(recorded, Plan(dict(planned.changes), dict(planned.left)), journal)
+    restoring = _Restoring(recorded, Plan(dict(planned.changes), dict(planned.left)), journal, run)
     try:
         restoring.run()
     finally:
@@ -100,11 +100,12 @@ def restore(recorded: Recorded, planned: Plan, *, whole: bool = True) -> Plan:
 
 
 class _Restoring:
-    def __init__(self, recorded: Recorded, planned: Plan, journal: Journal) -> None:
+    def __init__(self, recorded: Recorded, planned: Plan, journal: Journal, run: Run) -> None:
         self.plan, self._recorded, self._journal = planned, recorded, journal
         self._files = f"{recorded.folder}/files"
-        # Content that goes back to its old name needs no copy.
-        self._living_on = {before.key for before, _ in planned.changes.values() if before}
+        self._new_files = f"{os.path.dirname(recorded.folder)}/{run.id}/files"
+        # Files that are rewritten in place, so that their other names are restored with them.
+        self._shared: set[str] = set()
 
     def run(self) -> None:
         changes, moved = self.plan.changes, self._recorded.moved()
@@ -118,10 +119,12 @@ class _Restoring:
         restored = [path for path in paths if path in changes and changes[path].before]
         self._each(restored, self._put_back)
         self._each(restored[::-1], self._close_folder)
-        # A link left here would change along with the file.
-        for state, _ in self._recorded.changes.values():
-            if state and (kept := self._recorded.kept(state)) and os.stat(kept).st_nlink > 1:
-                os.unlink(kept)
+        # A file that is back in its place is its own copy, and a link left in the journal would change along with it.
+        with Survey() as survey:
+            for state in filter(None, (survey.state(path) for path in restored if path in changes)):
+                for folder in (self._files, self._new_files):
+                    with suppress(FileNotFoundError):
+                        os.unlink(f"{folder}/{state.key}")
 
     def _each(self, paths: list[str], step: Callable[[str, int, str, Change], None]) -> None:
         def in_folder(path: str) -> None:
@@ -155,8 +158,10 @@ class _Restoring:
         if not is_same(state_of(status, name, folder), after):
             raise OSError(_CHANGED)
         self._journal.before(path, status)
-        if stat.S_ISREG(after.mode) and after.key not in self._living_on:
-            self._journal.keep_now(status, handle, in_place=_is_shared(status, before))
+        if stat.S_ISREG(after.mode) and not (before and before.key == after.key):
+            if before and stat.S_ISREG(before.mode) and status.st_ino == before.inode and status.st_nlink > 1:
+                self._shared.add(path)
+            self._journal.keep_now(status, handle, in_place=path in self._shared)
         if not before or stat.S_IFMT(before.mode) != stat.S_IFMT(after.mode) or stat.S_ISLNK(after.mode):
             (os.rmdir if stat.S_ISDIR(after.mode) else os.unlink)(name, dir_fd=folder)
 
@@ -173,20 +178,19 @@ class _Restoring:
             return os.symlink(before.link, os.fsencode(name), dir_fd=folder)
         if stat.S_ISREG(before.mode):
             if _needs_content(change):
-                self._write(folder, name, before, bool(is_there))
+                self._write(folder, name, before, in_place=path in self._shared)
         elif stat.S_ISDIR(before.mode):
             return None if is_there else os.mkdir(name, 0o700, dir_fd=folder)
         elif not is_there:
             os.mknod(name, before.mode, dir_fd=folder)
         _set_mode(folder, name, before)
 
-    def _write(self, folder: int, name: str, state: State, is_there: bool) -> None:
+    def _write(self, folder: int, name: str, state: State, *, in_place: bool) -> None:
         kept = f"{self._files}/{state.key}"
         if not state.size and not os.path.exists(kept):
             Path(kept).touch()
             os.utime(kept, ns=(state.modified, state.modified))
-        if is_there and _is_shared(os.stat(name, dir_fd=folder, follow_symlinks=False), state):
-            # In place, so that its other names are restored with it.
+        if in_place:
             fd = os.open(name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
             with open(kept, "rb") as source, open(fd, "wb", buffering=0) as target:
                 shutil.copyfileobj(source, target)
@@ -204,10 +208,6 @@ def _needs_content(change: Change) -> bool:
     before, after = change
     is_file = bool(before and stat.S_ISREG(before.mode))
     return is_file and not (before and after and stat.S_ISREG(after.mode) and after.key == before.key)
-
-
-def _is_shared(status: os.stat_result, before: State | None) -> bool:
-    return bool(before and status.st_nlink > 1 and status.st_ino == before.inode)
 
 
 def _link_or_copy(source: str, target: str) -> None:
