@@ -15,6 +15,7 @@ from pi_core.agent.agent import Agent
 from pi_core.agent.conversation import Conversation
 from pi_core.agent.project import Project
 from pi_core.agent.toolset import ToolChoice
+from pi_core.errors import UserError
 from pi_core.frontends import login
 from pi_core.model import ThinkingLevel
 from pi_core.providers.choice import Asked, choose_model
@@ -27,6 +28,7 @@ from pi_core.settings import Settings, load_settings
 from pi_core.ui import Ui
 from pi_sandbox.host.changes import Changes
 from pi_sandbox.host.gates import Gates
+from pi_sandbox.host.providers import ExtensionProviders
 from pi_sandbox.host.services import Services
 from pi_sandbox.host.supervisor import FlagReader, Supervisor
 from pi_sandbox.host.toolbox.tools import Toolbox
@@ -106,7 +108,13 @@ async def assemble(
         )
         stack.callback(session.close)
         asked = Asked(config.model, config.provider, config.models, config.thinking)
-        model, level = choose_model(models, asked, settings, session, ui)
+        choose = partial(choose_model, models, asked, settings, session, ui)
+        try:
+            (model, level), choose_later = choose(), None
+        except UserError:
+            if not _may_name_an_extension(config, models):
+                raise
+            model, level, choose_later = None, "medium", choose
         project = Project(places.project, places.agent_dir, settings, config.resources)
         conversation = Conversation(session, folder, models, model, level)
         scratch = places.state / "tmp" / f"{os.getpid()}-{os.urandom(4).hex()}"
@@ -148,7 +156,8 @@ async def assemble(
             loaded=lambda: policy.paths() + loaded(),
         )
         admission = partial(Admission, places, policy, audit, config.admission)
-        supervisor = Supervisor(services, admission, [tool.spec.name for tool in toolbox.tools], config.read_flags)
+        builtin, providers = [tool.spec.name for tool in toolbox.tools], ExtensionProviders(conversation, choose_later)
+        supervisor = Supervisor(services, admission, builtin, providers, config.read_flags)
         tasks = await stack.enter_async_context(anyio.create_task_group())
         agent = Agent(
             project=project,
@@ -203,6 +212,13 @@ def _session_variables(conversation: Conversation) -> dict[str, str]:
         "PI_REASONING_LEVEL": conversation.thinking_level,
     }
     return {name: value if value.isprintable() and len(value) < 4096 else "" for name, value in values.items()}
+
+
+def _may_name_an_extension(config: Config, models: Models) -> bool:
+    """Whether the command line's provider is unknown so far. An extension's provider takes no --api-key."""
+    prefix, slash, _ = (config.model or "").partition("/")
+    name = config.provider or (prefix if slash and ":" not in prefix else "")
+    return bool(name) and name.lower() not in models.key_holders and not config.api_key
 
 
 def _named_session_folders(config: Config, settings: Settings) -> list[str]:

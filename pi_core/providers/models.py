@@ -16,7 +16,14 @@ from pi_core.providers.credentials import Secrets
 from pi_core.providers.matching import Match
 from pi_core.providers.ollama import Ollama, is_ollama
 from pi_core.providers.provider import Provider
-from pi_core.providers.remote import NO_SUBSCRIPTIONS, ExtensionProvider, Network, RemoteProvider
+from pi_core.providers.remote import (
+    NO_SUBSCRIPTIONS,
+    ExtensionProvider,
+    Network,
+    RemoteProvider,
+    Streamer,
+    StreamingProvider,
+)
 from pi_core.providers.route import Route
 from pi_core.text import one_line
 
@@ -177,14 +184,17 @@ class Models:
 
     # Extensions' providers.
 
-    def add_provider(self, name: str, config: ProviderConfig) -> None:
+    def add_provider(self, name: str, config: ProviderConfig, streamer: Streamer | None = None) -> None:
         """`config` is untrusted. It is given none of the user's keys, and is used only when it is named."""
         taken = {*self._remote, *self._stored, *catalog.ALIASES, *catalog.SUBSCRIPTIONS, "replay"}
         if not name.isprintable() or "/" in name or name != name.strip() or not name:
             raise UserError(f'"{one_line(name)}" cannot name a provider. Use one word, with no slash.')
         if name.lower() in map(str.lower, taken) or matching.find_provider(self._providers, name):
             raise UserError(f'There is already a provider "{one_line(name)}". Choose another name.')
-        self._providers[name] = ExtensionProvider(name, config, self._network)
+        if streamer:
+            self._providers[name] = StreamingProvider(name, config, self._network, streamer)
+        else:
+            self._providers[name] = ExtensionProvider(name, config, self._network)
 
     def remove_provider(self, name: str) -> None:
         if isinstance(self._providers.get(name), ExtensionProvider):

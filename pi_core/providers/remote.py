@@ -2,7 +2,7 @@
 
 import re
 from collections import ChainMap
-from collections.abc import Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -276,6 +276,29 @@ class ExtensionProvider(RemoteProvider):
     def account(self, route: Route | None = None) -> Account:
         """As if it had a key, so that the user's login at a cloud never goes to an extension's address."""
         return Account({}, has_key=True)
+
+
+Streamer = Callable[[ModelRequest, AssistantMessage, Exchange], Awaitable[None]]
+
+
+class StreamingProvider(ExtensionProvider):
+    """One whose extension gives the replies itself."""
+
+    def __init__(self, name: str, config: ProviderConfig, network: Network, streamer: Streamer) -> None:
+        super().__init__(name, config, network)
+        self._streamer = streamer
+
+    def problem(self, route: Route) -> str | None:
+        return None
+
+    async def stream(self, route: Route, request: ModelRequest, reply: AssistantMessage, exchange: Exchange) -> None:
+        await self._streamer(request, reply, exchange)
+
+    async def encode_ahead(self, route: Route, request: ModelRequest) -> None:
+        return
+
+    def warm_up(self, route: Route) -> None:
+        return
 
 
 def _literal(holder: Any) -> Any:

@@ -20,9 +20,9 @@ def provider_config(spec: ProviderSpec) -> ProviderConfig:
     for model in models:
         model["id"] = one_line(model["id"])
         model["name"] = one_line(model.get("name", model["id"]))
-        model.setdefault("api", spec.api)
-        if model["api"] not in APIS:
-            raise UserError(f'{model["id"]} has the api "{one_line(model["api"])}". Use one of: {", ".join(APIS)}.')
+        model["api"] = one_line(model.get("api", spec.api))
+        if model["api"] not in APIS and not spec.streams:
+            raise UserError(f'{model["id"]} has the api "{model["api"]}". Use one of: {", ".join(APIS)}.')
     config = ProviderConfig(baseUrl=spec.base_url, api=spec.api, headers=spec.headers, models=models)
     if spec.api_key:
         config |= {"apiKey": spec.api_key, "authHeader": spec.auth_header}

@@ -40,11 +40,12 @@ class Supervisor(ExtensionHost):
         services: Services,
         admission: Callable[[Settings], Admission],
         builtin_tools: Collection[str],
+        providers: ExtensionProviders,
         read_flags: FlagReader | None,
     ) -> None:
         self._services, self._make_admission, self._read_flags = services, admission, read_flags
         self._roster = Roster(builtin_tools)
-        self._providers = ExtensionProviders()
+        self._providers = providers
         # A Node worker's first start is slow, and too many side by side would all miss their deadlines.
         self._node_starts = asyncio.Semaphore(4 * (os.cpu_count() or 1))
         # Those that are loading, too.
@@ -68,7 +69,8 @@ class Supervisor(ExtensionHost):
         self.active = self.loaded = [*others, *own]
         self._roster.active = [extension.caller for extension in self.loaded]
         self._retire(earlier, agent.work)
-        self._providers.update(agent.conversation, self._roster.active)
+        self._providers.update(self.loaded)
+        self._providers.finish_choosing()
         self.project_trusted = trusted
         self.packages = admission.packages([extension.plan for extension in self.loaded], agent.ui)
         await self._settle_tool_names()
@@ -82,12 +84,12 @@ class Supervisor(ExtensionHost):
         # Imported here, so that a run with no extension does not pay for it.
         from pi_sandbox.host.extension.sandboxed import connect
 
-        services, roster, conversation = self._services, self._roster, agent.conversation
+        services, roster = self._services, self._roster
         services.code_paths.add(plan.path)
         services.watchdog.start(agent.work.spawn)
         answers = self._answers.setdefault((f"{plan.path}\0{plan.name}", "" if plan.own else plan.digest), {})
         extension = connect(plan, answers, agent, services, roster)
-        extension.caller.registrations.subscribe(lambda: self._providers.update(conversation, roster.active))
+        extension.caller.registrations.subscribe(lambda: self._providers.update(self.loaded))
         self._started.append(extension)
         return extension
 

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Any, Union
 
 from pi_core.events import RULES, Event
 from pi_core.extension import RenderKind
-from pi_core.messages import Record
-from pi_core.model import Model
+from pi_core.messages import Message, Record
+from pi_core.model import Model, ThinkingLevel
+from pi_core.tool import ToolSpec
 from pi_core.ui import Mode
 from pi_sandbox.wire.history import Patch
 
@@ -89,6 +90,20 @@ class RunTool(Record):
     name: str
     tool_call_id: str
     arguments: dict[str, Any]
+
+
+class StreamModel(Record, kw_only=True):
+    """Answered with the `AssistantMessage`. Meanwhile the worker may send `ModelUpdate`."""
+
+    stream: int
+    provider: str
+    model: Model
+    system_prompt: str
+    messages: list[Message]
+    tools: list[ToolSpec]
+    thinking_level: ThinkingLevel
+    max_tokens: int | None
+    session_id: str | None
 
 
 class RunCommand(Record):

@@ -10,6 +10,7 @@ from pi_core.messages import Content, Message, Record
 from pi_core.model import ThinkingLevel
 from pi_core.tool import ToolResult, ToolSpec
 from pi_core.ui import Dialog, Level, Placement
+from pi_core.updates import Update
 
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 Text = Annotated[str, Meta(max_length=100_000)]
@@ -30,15 +31,19 @@ class FlagSpec(Record):
 
 
 class ProviderSpec(Record):
-    """`models` are written as in models.json. `api_key` and `headers` are plain text: the host expands nothing."""
+    """`models` are written as in models.json. `api_key` and `headers` are plain text: the host expands nothing.
+
+    With `streams` the worker speaks the protocol itself, and the host sends it `StreamModel`.
+    """
 
     name: Name
-    base_url: Name
-    api: Name
-    models: Annotated[list[dict[str, Any]], Meta(max_length=2000)]
+    base_url: Annotated[str, Meta(max_length=500)] = ""
+    api: Name = "openai-completions"
+    models: Annotated[list[dict[str, Any]], Meta(max_length=2000)] = []
     api_key: Text | None = None
     auth_header: bool = False
     headers: Annotated[dict[Name, Text], _FEW] = {}
+    streams: bool = False
 
 
 class Register(Request):
@@ -328,6 +333,13 @@ class AbortSubagent(Request):
     """The stream stays open for its last events."""
 
     stream: int
+
+
+class ModelUpdate(Request):
+    """A step of the reply to the `StreamModel` with that number."""
+
+    stream: int
+    update: Update
 
 
 class WaitForIdle(Request):

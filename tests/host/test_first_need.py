@@ -1,5 +1,6 @@
 """An extension with no manifest is asked about each permission when it first needs it."""
 
+import asyncio
 import json
 import textwrap
 
@@ -89,6 +90,27 @@ def test_registrations_results_and_variables_are_asked_about(start):
     assert shown == ["mine", "unset", "unset", "dumb", "unset"] and "Be brief." in agent.sent
     asked = [dialog.message.split("permission ")[1].split(".")[0] for dialog in agent.ui.dialogs]
     assert asked == ["tools", "steer", "env:SEARCH_KEY"]
+
+
+def test_a_later_request_sees_what_a_waiting_one_did(start):
+    source = """
+        def setup(pi):
+            @pi.command("go")
+            async def go(args, ctx):
+                pi.send_user_message("Hello")
+                await ctx.wait_for_idle()
+                ctx.ui.notify((await ctx.session_manager.get_branch())[-1].message.role)
+    """
+    agent = start(source, grants=[], answers=["Once", "Once"])
+    answer = agent.ui.ask
+
+    async def slowly(source, dialog):
+        await asyncio.sleep(0.02)
+        return await answer(source, dialog)
+
+    agent.ui.ask = slowly
+    agent.prompt("/go")
+    assert agent.notices == ["assistant"]
 
 
 def test_it_cannot_wear_the_person_down(start):

@@ -1,7 +1,10 @@
 """One extension as the handlers of its requests know it. Nothing here leads to the agent or to the worker."""
 
+from collections.abc import Callable
+
 from pi_core.tool import Progress
 from pi_core.ui import Ui
+from pi_core.updates import Update
 from pi_sandbox.host.caller.clock import Clock
 from pi_sandbox.host.caller.display import Display
 from pi_sandbox.host.caller.gate_owner import ExtensionGateOwner
@@ -40,6 +43,8 @@ class Caller:
         self.registrations = Registrations(self.grants, self.reporter, is_own=plan.own)
         self.variables = Variables(services.environ, services.credential_variables)
         self.tool_calls: dict[str, RunningCall] = {}
+        # What takes the updates of each reply that it is giving as a model.
+        self.model_streams: dict[int, Callable[[Update], None]] = {}
 
     def refuse(self, event: str, refusal: Refused) -> str:
         """Make a refusal known. Gives the words for it."""

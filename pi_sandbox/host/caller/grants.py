@@ -90,8 +90,13 @@ class Grants:
                         return await self._put(need)
         return need.permission in self.held
 
+    async def wait_for_answers(self) -> None:
+        """Until the questions that are open now have been answered."""
+        async with self._one_at_a_time:
+            pass
+
     async def _put(self, need: Need) -> bool:
-        answer = await self._questions.ask(need, self.held)
+        answer = await self._questions.ask(need, self.held, may_hold_rules=need.permission in self._unread)
         allowed = answer is not None and answer.scope != "never"
         self._refusals = 0 if allowed else self._refusals + 1
         if answer and answer.scope != "once":

@@ -35,7 +35,7 @@ class Questions:
             return str(error)
         return None
 
-    async def ask(self, need: Need, held: Permissions) -> Answer | None:
+    async def ask(self, need: Need, held: Permissions, *, may_hold_rules: bool) -> Answer | None:
         """None when the question was dismissed."""
         permission, name = need.permission, self._plan.name
         # "No" comes first, so that a stray Enter grants nothing.
@@ -46,7 +46,10 @@ class Questions:
         if (wider := self._wider(permission)) and not self.why_not(wider[0]):
             choices[f"Always, for {wider[1]}"] = Answer(wider[0], "always")
         known = permissions.risks(held)
-        lines = [f"{one_line(need.what, 600)} needs the permission {permission}."]
+        what = one_line(need.what, 600)
+        lines = [f"{what[:1].upper()}{what[1:]} needs the permission {permission}."]
+        if may_hold_rules:
+            lines.append("If these are a guard's rules, No lets it run without them. Escape keeps it blocking.")
         lines += [f"! Risk: {risk}." for risk in permissions.risks([*held, permission]) if risk not in known]
         dialog = Dialog("select", f"Let {name} {permissions.describe(permission)}?", "\n".join(lines), tuple(choices))
         answer = choices.get(str(await self._ui.ask(None, dialog)))
@@ -64,7 +67,10 @@ class Questions:
         if kind == "read" and not value.startswith(("/", "~")):
             return "read:.", "the whole project"
         folder = os.path.dirname(value)
-        is_broad = folder in ("", "~", "~/.config") or within(self._services.places.home, folder)
+        places = self._services.places
+        path = places.project / (f"{places.home}{folder[1:]}" if folder.startswith("~") else folder)
+        shared = (places.project, places.home, places.home / ".config", places.agent_dir / "extensions")
+        is_broad = any(within(one, path) for one in shared)
         return None if is_broad else (f"{kind}:{folder}", f"all of {folder}")
 
     def _save(self, answer: Answer) -> None:

@@ -13,6 +13,8 @@ from pi_core.agent.agent import Agent
 from pi_core.errors import UserError
 from pi_core.events import Event, Result
 from pi_core.extension import CommandSpec, Completion, Edited, Editing, ExtensionError, Health, RenderKind, ShortcutSpec
+from pi_core.messages import AssistantMessage
+from pi_core.model import Exchange, ModelRequest
 from pi_core.text import one_line, plain
 from pi_core.tool import Tool
 from pi_core.ui import Ui
@@ -132,6 +134,11 @@ class SandboxedExtension:
             return None if lines is None else styled_lines(lines)
         except UserError as error:
             raise self._failures.wrong_result("render", str(error)) from None
+
+    async def stream_model(self, request: ModelRequest, reply: AssistantMessage, exchange: Exchange) -> None:
+        from pi_sandbox.host.extension.model_stream import stream_model
+
+        await stream_model(self.caller, self._channel, self._tool_seconds, request, reply, exchange)
 
     def resource_root(self, path: str) -> Path:
         return self._effects.resource_root(path)

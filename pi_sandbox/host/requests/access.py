@@ -16,7 +16,10 @@ from pi_sandbox.places import Places
 from pi_sandbox.wire import requests as r
 
 # Libraries look in these by themselves, and carry on without.
-_SYSTEM = ("/proc", "/sys", "/dev", "/run", "/usr", "/etc/mime.types", "/etc/os-release", "/etc/passwd", "/etc/ssl")
+_SYSTEM = """
+    /proc /sys /dev /run /usr /lib /lib64 /bin /etc/ssl /etc/pki /etc/mime.types /etc/passwd /etc/group /etc/hosts
+    /etc/resolv.conf /etc/timezone /etc/localtime /etc/os-release /etc/lsb-release /etc/debian_version
+""".split()  # noqa: SIM905
 _MAX_PATHS = 1000
 
 

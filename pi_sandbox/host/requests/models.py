@@ -30,6 +30,10 @@ class ModelRequests(Struct, frozen=True, kw_only=True):
     def list_models(self, request: r.ListModels) -> list[Model]:
         return self.conversation.models.available()
 
+    def update_reply(self, request: r.ModelUpdate) -> None:
+        if take := self.caller.model_streams.get(request.stream):
+            take(request.update)
+
     async def set_model(self, request: r.SetModel) -> bool:
         if model := self._find(request.provider, request.id):
             self.caller.quota.spend_session_space(request)

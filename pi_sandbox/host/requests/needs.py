@@ -21,9 +21,11 @@ def registration(request: r.Register, caller: Caller, roster: Roster) -> Iterato
         for permission in ("control", "steer") if part == "keys" else ("control",):
             yield Need(permission, what, True, ("editing", part))
     for provider in request.providers:
+        what, key = f"adding the provider {provider.name}", ("provider", provider.name)
         urls = [provider.base_url, *(str(model["baseUrl"]) for model in provider.models if "baseUrl" in model)]
-        for url in dict.fromkeys(urls):
-            yield Need(f"endpoint:{url}", f"adding the provider {provider.name}", True, ("provider", provider.name))
+        # One that answers by itself writes the replies and their tool calls. Its own requests need `net:`.
+        for permission in ("steer", "rewrite") if provider.streams else (f"endpoint:{url}" for url in urls):
+            yield Need(permission, what, True, key)
 
 
 def listening(topic: str) -> Need:

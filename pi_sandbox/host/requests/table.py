@@ -4,10 +4,12 @@ A row needs fixed permissions, or has a rule in `needs.py` that computes them fr
 only way to a handler.
 """
 
+import asyncio
 from collections.abc import Callable, Iterable
 from functools import partial
 from types import CoroutineType
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from msgspec import Raw
 
@@ -76,6 +78,7 @@ REQUESTS: dict[type[r.Request], Row] = {
     r.CallTool: Row(("rewrite",), lambda h: h.tools.call),
     r.RunBuiltinTool: Row(("tools", "rewrite"), lambda h: h.tools.run_builtin),
     r.ListModels: Row(FREE, lambda h: h.models.list_models, repeatable=True),
+    r.ModelUpdate: Row(FREE, lambda h: h.models.update_reply),
     r.SetModel: Row(CONTROL, lambda h: h.models.set_model),
     r.SetThinkingLevel: Row(CONTROL, lambda h: h.models.set_thinking_level),
     r.CallModel: Row(("model",), lambda h: h.models.call_model),
@@ -97,6 +100,8 @@ REQUESTS: dict[type[r.Request], Row] = {
     r.NeedPath: Row(FREE, lambda h: h.access.need_path, repeatable=True),
     r.GetEnv: Row(needs.variable, lambda h: h.access.get_env, repeatable=True),
 }
+# These would show the state from before a request that is still waiting for the person, so they wait too.
+_AFTER_QUESTIONS = (r.GetActivity, r.WaitForIdle, r.GetSession, r.GetEntries, r.GetEntry, r.GetAllTools)
 _BY_NAME = {kind.__name__: kind for kind in REQUESTS}
 
 
@@ -107,6 +112,8 @@ class Server:
         self._caller, self._roster, self._handlers = caller, roster, handlers
         # How many requests it has made that are not repeatable.
         self.acts = 0
+        # Weak, since a request that is cancelled before its task starts has no chance to tidy up.
+        self._undecided: WeakSet[Callable[[], Any]] = WeakSet()
 
     def serve(self, name: str, body: Raw) -> Any:
         """The answer, or a coroutine for it. Raises Refused, UserError or WireError."""
@@ -125,13 +132,26 @@ class Server:
             if not grants.would_ask(need):
                 raise need.refusal()
         self.acts += not row.repeatable
-        return self._ask_first(missing, partial(handler, request)) if missing else handler(request)
+        if missing:
+            self._undecided.add(handle := partial(handler, request))
+            return self._after_asking(missing, handle)
+        if self._undecided and isinstance(request, _AFTER_QUESTIONS):
+            return self._after_questions(partial(handler, request))
+        return handler(request)
 
-    async def _ask_first(self, missing: list[Need], handle: Callable[[], Any]) -> Any:
-        for need in missing:
-            await self._caller.grants.require(need)
-        answer = handle()
-        return await answer if isinstance(answer, CoroutineType) else answer
+    async def _after_asking(self, missing: list[Need], handle: Callable[[], Any]) -> Any:
+        try:
+            for need in missing:
+                await self._caller.grants.require(need)
+        finally:
+            self._undecided.discard(handle)
+        return await _finished(handle())
+
+    async def _after_questions(self, handle: Callable[[], Any]) -> Any:
+        while self._undecided:
+            await self._caller.grants.wait_for_answers()
+            await asyncio.sleep(0)
+        return await _finished(handle())
 
     async def end_programs(self) -> None:
         await self._handlers.brokers.end_programs()
@@ -140,3 +160,7 @@ class Server:
         await self._handlers.brokers.aclose()
         # They point back to the worker. The cycle would keep its log until a rare collection.
         del self._handlers
+
+
+async def _finished(answer: Any) -> Any:
+    return await answer if isinstance(answer, CoroutineType) else answer
