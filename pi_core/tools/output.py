@@ -33,6 +33,17 @@ def remove_saved(room: int = 0) -> None:
             os.unlink(path)
 
 
+def save_output(data: bytes, suffix: str) -> str:
+    """A temp file that is removed like a command's. Raises OSError."""
+    import tempfile
+
+    remove_saved(room=max(MAX_SAVED_BYTES - len(data), 1))
+    with tempfile.NamedTemporaryFile(suffix=suffix, prefix=_PREFIX, delete=False) as file:
+        _kept[file.name] = len(data)
+        file.write(data)
+    return file.name
+
+
 def _remove_abandoned(folder: str) -> None:
     """What a killed agent left behind."""
     with suppress(OSError), os.scandir(folder) as entries:

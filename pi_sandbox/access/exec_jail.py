@@ -38,13 +38,18 @@ def program_job(jail: ExtensionJail, request: Command) -> Job:
     if not os.path.isdir(cwd):
         raise UserError(f"Cannot run {request.program} in {one_line(cwd)}: there is no such folder.")
     search = _search_path(jail.environ, places)
-    if "/" in request.program:
+    path = None
+    if plan.server:
+        from pi_sandbox.access.server_jail import server_program
+
+        program, system, path = server_program(request.program, search, jail)
+    elif "/" in request.program:
         program, system = _by_path(request.program, plan, places)
     else:
         program = _by_name(request.program, search, places)
         system = program_rules(program, places)
     # Confined, it can start only what is beside it or in the system's folders.
-    path = search if jail.is_lifted else dict.fromkeys([*PROGRAM_FOLDERS, os.path.dirname(program)])
+    path = search if jail.is_lifted else path or list(dict.fromkeys([*PROGRAM_FOLDERS, os.path.dirname(program)]))
     variables = {"PATH": os.pathsep.join(path), "HOME": str(plan.home)} | jail.variables()
     job = Job(
         argv=[os.fsencode(word) for word in (program, *request.args)],

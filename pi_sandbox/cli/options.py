@@ -56,7 +56,7 @@ def make_parser() -> Parser:
     add("-v", "--version", action="store_true", help="show the version")
     add("--agent-dir", metavar="DIR", type=Path, help="use this in place of ~/.pi/agent")
     # Pi's flags for things that never happen here.
-    add("--offline", "--no-mcp", "--verbose", action="store_true", help=argparse.SUPPRESS)
+    add("--offline", "--verbose", action="store_true", help=argparse.SUPPRESS)
     add("--tui-mode", choices=("regular", "fullscreen"), help=argparse.SUPPRESS)
 
     add = parser.add_argument_group("model").add_argument
@@ -88,6 +88,7 @@ def make_parser() -> Parser:
         help="load an extension, or npm:NAME or git:URL",
     )
     add("-ne", "--no-extensions", action="store_true", help="load only those given with -e")
+    add("--no-mcp", action="store_true", help="start no MCP server")
     add("-a", "--approve", action="store_true", default=None, help="load the project's, with the free powers")
     add("-na", "--no-approve", dest="approve", action="store_false", help="load nothing from the project's .pi")
     add("--grant", action="append", default=[], metavar="NAME=PERM,PERM", help="add permissions for this run")
@@ -163,6 +164,7 @@ def make_config(options: argparse.Namespace) -> Config:
         admission=AdmissionOptions(
             extensions=options.extension,
             no_extensions=options.no_extensions,
+            servers=[] if options.no_mcp else None,
             approve=options.approve,
             grants=options.grant,
             timeout=options.extension_timeout,

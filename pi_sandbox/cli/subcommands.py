@@ -16,6 +16,7 @@ SUBCOMMANDS = {
     "update": "update installed extensions",
     "remove": "remove installed extensions",
     "uninstall": "the same as remove",
+    "mcp": "add, list or sign in to MCP servers",
     "new": "make an extension with a test",
     "check": "show what an extension asks for and registers",
     "setup": "set up TypeScript extensions",
@@ -29,7 +30,7 @@ _ELSEWHERE = {
     "models": "Use `pi-sandbox --list-models`.",
     "resume": "Use `pi-sandbox --resume`.",
     "version": "Use `pi-sandbox --version`.",
-    **dict.fromkeys(("help", "mcp", "init", "status"), "`pi-sandbox --help` lists the commands."),
+    **dict.fromkeys(("help", "init", "status"), "`pi-sandbox --help` lists the commands."),
 }
 
 

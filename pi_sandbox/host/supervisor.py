@@ -7,7 +7,7 @@ import os
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import anyio
 
@@ -17,6 +17,7 @@ from pi_core.dispatch import dispatch
 from pi_core.errors import UserError
 from pi_core.events import ProjectTrustEvent, ProjectTrustResult
 from pi_core.settings import Settings
+from pi_core.ui import Ui
 from pi_sandbox.host.caller.roster import Roster
 from pi_sandbox.host.extension.errors import NoAnswer
 from pi_sandbox.host.providers import ExtensionProviders
@@ -28,7 +29,7 @@ from pi_sandbox.wire.peer import RemoteError
 from pi_sandbox.wire.requests import FlagSpec
 
 if TYPE_CHECKING:
-    from pi_sandbox.host.extension.sandboxed import SandboxedExtension
+    from pi_sandbox.host.extension.sandboxed import Maker, SandboxedExtension
 
 # Given the flags that the first extensions have registered, in load order, it gives their values. May raise UserError.
 FlagReader = Callable[[Sequence[FlagSpec]], Mapping[str, bool | str]]
@@ -63,10 +64,11 @@ class Supervisor(ExtensionHost):
             own = await self._start(agent, await admission.own(agent.ui), 0)
             plans, trusted = await admission.others(agent.ui, await _verdict(agent, admission, own))
             others = await self._start(agent, plans, len(own))
+            servers = await self._start_servers(agent, admission, trusted, [*others, *own])
         except BaseException:
             self._retire([extension for extension in self._started if extension not in earlier], agent.work)
             raise
-        self.active = self.loaded = [*others, *own]
+        self.active = self.loaded = [*others, *servers, *own]
         self._roster.active = [extension.caller for extension in self.loaded]
         self._retire(earlier, agent.work)
         self._providers.update(self.loaded)
@@ -79,7 +81,30 @@ class Supervisor(ExtensionHost):
             flags = [flag for caller in self._roster.active for flag in caller.registrations.flags.values()]
             self._roster.flags = read_flags(flags)
 
-    def prepare(self, agent: Agent, plan: Plan) -> SandboxedExtension:
+    async def _start_servers(
+        self, agent: Agent, admission: Admission, trusted: bool, loaded: list[SandboxedExtension]
+    ) -> list[SandboxedExtension]:
+        """Their workers load now, and connect in the background. An extension with a /mcp of its own replaces them."""
+        agent.commands.pop("mcp", None)
+        if any("mcp" in extension.commands for extension in loaded):
+            return []
+        agent.commands.add("mcp", "MCP servers: status, login, logout, reconnect", partial(self._run_mcp, agent.ui))
+        if not (plans := await admission.servers(agent.ui, trusted)):
+            return []
+        from pi_sandbox.host.mcp.extension import ServerExtension
+        from pi_sandbox.host.mcp.shared import Servers
+
+        servers = await self._start(agent, plans, len(loaded), partial(ServerExtension, Servers()))
+        for server in servers:
+            agent.work.spawn(cast(ServerExtension, server).start)
+        return servers
+
+    async def _run_mcp(self, ui: Ui, arguments: str) -> None:
+        from pi_sandbox.host.mcp.command import run_command
+
+        await run_command(arguments, self.loaded, self._services.places, ui)
+
+    def prepare(self, agent: Agent, plan: Plan, make: Maker | None = None) -> SandboxedExtension:
         """An extension whose worker is yet to start. It ends with this supervisor at the latest."""
         # Imported here, so that a run with no extension does not pay for it.
         from pi_sandbox.host.extension.sandboxed import connect
@@ -87,20 +112,22 @@ class Supervisor(ExtensionHost):
         services, roster = self._services, self._roster
         services.code_paths.add(plan.path)
         services.watchdog.start(agent.work.spawn)
-        answers = self._answers.setdefault((f"{plan.path}\0{plan.name}", "" if plan.own else plan.digest), {})
-        extension = connect(plan, answers, agent, services, roster)
+        answers = self._answers.setdefault((f"{plan.path}\0{plan.name}", plan.pin), {})
+        extension = connect(plan, answers, agent, services, roster, make)
         extension.caller.registrations.subscribe(lambda: self._providers.update(self.loaded))
         self._started.append(extension)
         return extension
 
-    async def _start(self, agent: Agent, plans: Sequence[Plan], already: int) -> list[SandboxedExtension]:
+    async def _start(
+        self, agent: Agent, plans: Sequence[Plan], already: int, make: Maker | None = None
+    ) -> list[SandboxedExtension]:
         """Load side by side. Gives those that loaded, or raises for one that the user relies on."""
         if already + len(plans) > (most := self._services.limits.extensions):
             raise UserError(
                 f"There are more than {most} extensions, which is the limit. "
                 "Turn some off with `pi-sandbox extensions disable NAME`, or start with --no-extensions."
             )
-        batch = [self.prepare(agent, plan) for plan in plans]
+        batch = [self.prepare(agent, plan, make) for plan in plans]
         if not batch:
             return []
         failures: dict[SandboxedExtension, Exception] = {}

@@ -17,7 +17,7 @@ from pi_sandbox.packages.filters import FILTER_MARKS, is_selected
 from pi_sandbox.places import Places
 
 # What a project's `.pi` folder may hold that is used only when the project is trusted.
-PROJECT_FILES = ("settings.json", "skills", "prompts", "themes", "SYSTEM.md", "APPEND_SYSTEM.md")
+PROJECT_FILES = ("settings.json", "mcp.json", "skills", "prompts", "themes", "SYSTEM.md", "APPEND_SYSTEM.md")
 
 
 def find_all(
@@ -43,6 +43,12 @@ def find_all(
     for source in filter(is_source, named):
         others = _with_trial(others, source, places, most)
     project = discovery.in_folder(os.path.join(places.project, ".pi/extensions"), "project", most)
+    files = os.path.join(agent_dir, "mcp.json"), os.path.join(places.project, ".pi/mcp.json")
+    if any(map(os.path.lexists, files)) and "-builtin:mcp" not in settings.extensions:
+        from pi_sandbox.packages.server_discovery import find_servers
+
+        own_servers, project_servers = find_servers(Path(files[0]), Path(files[1]), places.project)
+        user, project = user + own_servers, project + project_servers
     return discovery.arrange([*(_guards(paths, most) for paths in guards), user, cli, others, project])
 
 
@@ -54,7 +60,9 @@ def load_paths(places: Places, settings: Settings, named: Sequence[str]) -> list
     listed = [*settings.extensions, *settings.skills, *settings.prompts, *settings.themes]
     listed = [text for text in listed if not text.startswith((*FILTER_MARKS, "builtin:"))]
     listed = [os.path.dirname(text.partition("*")[0]) if "*" in text else text for text in listed]
-    paths = [absolute(text, places.agent_dir) for text in ("extensions", "skills", "prompts", "themes", *listed)]
+    paths = [
+        absolute(text, places.agent_dir) for text in ("extensions", "mcp.json", "skills", "prompts", "themes", *listed)
+    ]
     paths += [
         f"{places.home}/.agents/skills",
         *(absolute(text, places.project) for text in named if not is_source(text)),

@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from pi_core.errors import UserError
 from pi_core.text import one_line
+
+if TYPE_CHECKING:
+    from pi_sandbox.packages.servers import Server
 
 # In load order. "cli" and "user" are the user's own; "policy" guards are the administrator's.
 Origin = Literal["project", "installed", "cli", "user", "policy"]
@@ -36,10 +39,14 @@ class Found(Struct):
     source: str = ""
     # An npm or git package given with -e, which is the user's consent to load it.
     trial: bool = False
+    # An MCP server. Its path is the mcp.json that lists it.
+    server: "Server | None" = None
 
     @property
     def key(self) -> str:
         """What decisions about it are saved under."""
+        if self.server:
+            return f"{self.path}#{self.server.name}"
         return self.entry_key(self.entries[0]) if self.entries and not self.package else self.path
 
     @property
@@ -52,7 +59,7 @@ class Found(Struct):
 
     @property
     def files(self) -> list[str]:
-        return [f"{self.root}/{entry}" for entry in self.entries] or [self.root]
+        return [f"{self.root}/{entry}" for entry in self.entries] or [self.key if self.server else self.root]
 
     @property
     def own(self) -> bool:
@@ -60,7 +67,7 @@ class Found(Struct):
 
     @property
     def language(self) -> Literal["python", "typescript"]:
-        return "python" if not self.package and self.key.endswith(".py") else "typescript"
+        return "python" if self.server or (not self.package and self.key.endswith(".py")) else "typescript"
 
     def entry_key(self, entry: str) -> str:
         return f"{self.path}/{entry}" if entry else self.path

@@ -8,6 +8,7 @@ import os
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pi_core.errors import UserError
 from pi_core.events import ProjectTrustResult
@@ -34,6 +35,8 @@ class AdmissionOptions(Struct, kw_only=True):
     approve: bool | None = None
     grants: list[str] = []
     timeout: float | None = None
+    # The names of the MCP servers to start. None is all of them, unless `no_extensions` is set.
+    servers: list[str] | None = None
 
 
 def find_extensions(
@@ -65,6 +68,7 @@ class Admission:
         self._own_count = 0
         # Admitted packages that have no code, and so no worker.
         self._without_code: list[Plan] = []
+        self._project_servers: list[Plan] = []
 
     async def own(self, ui: Ui) -> list[Plan]:
         """Raises UserError when one cannot load, since it may be a guard."""
@@ -72,7 +76,7 @@ class Admission:
             await self._fetch(source, ui)
         saved = decisions.load(self._places)
         self._find(saved)
-        candidates = self._read([found for found in self._enabled(saved) if found.own], saved, ui)
+        candidates = self._read([found for found in self._enabled(saved) if found.own and not found.server], saved, ui)
         if len(candidates) > self._policy.limits.extensions:
             raise UserError(f"At most {self._policy.limits.extensions} extensions can load. Disable some.")
         if unasked := [one for one in candidates if one.asked and self._asks_for_more(one, saved)]:
@@ -123,6 +127,22 @@ class Admission:
             saved = self._remember([one for one in candidates if one.found.origin == "project"])
         return await self._plan_others(candidates, saved, trusted, preset, ui), trusted
 
+    async def servers(self, ui: Ui, trusted: bool) -> list[Plan]:
+        """After `others`. A project's server takes the place of the user's of that name."""
+        if not any(found.server for found in self._every or ()):
+            return []
+        saved, own = decisions.load(self._places), []
+        replaced = {plan.server.name.replace("-", "_") for plan in self._project_servers if plan.server}
+        for found in self._enabled(saved):
+            if (server := found.server) and found.own and server.name.replace("-", "_") not in replaced:
+                server = server if trusted else replace(server, override=None)
+                if server.is_enabled:
+                    own.append(replace(found, server=server))
+        plans = list(self._project_servers)
+        for one in self._read(own, saved, ui):
+            plans += await self._planner.plan(one, one.decision(saved), ui)
+        return plans
+
     def packages(self, plans: list[Plan], ui: Ui) -> list[Package]:
         """The skills, templates and themes of Pi packages, given the extensions that have loaded."""
         plans = [plan for plan in plans if plan.language == "typescript" and plan.origin in ("installed", "cli")]
@@ -151,7 +171,7 @@ class Admission:
         self, candidates: list[Candidate], saved: Decisions, trusted: bool, preset: bool | None, ui: Ui
     ) -> list[Plan]:
         plans: list[Plan] = []
-        self._without_code = []
+        self._without_code, self._project_servers = [], []
         most = self._policy.limits.extensions
         # From the most trusted down, so that a project cannot crowd out what the user installed.
         for one in sorted(candidates, key=lambda one: one.found.origin == "project"):
@@ -170,7 +190,9 @@ class Admission:
             elif decision.load and self._own_count + len(plans) >= most:
                 self._leave_out(one.found, f"at most {most} extensions can load. Disable some.", saved, ui)
             elif decision.load:
-                admitted = plans if one.found.runs else self._without_code
+                admitted = (
+                    self._project_servers if one.found.server else plans if one.found.runs else self._without_code
+                )
                 admitted += await self._planner.plan(one, decision, ui)
         return sorted(plans, key=lambda plan: plan.origin != "project")
 
@@ -207,7 +229,11 @@ class Admission:
         enabled = []
         for found in every:
             is_named = found.own and not named.isdisjoint((*found.files, found.root, os.path.dirname(found.root)))
-            if is_named or found.trial or found.origin in ("cli", "policy"):
+            if found.server:
+                names = self._options.servers
+                wanted = not self._options.no_extensions if names is None else found.server.name in names
+                enabled += saved.enabled_part(found) if wanted and (found.own or found.server.enabled) else []
+            elif is_named or found.trial or found.origin in ("cli", "policy"):
                 enabled.append(found)
             elif not self._options.no_extensions:
                 enabled += saved.enabled_part(found)

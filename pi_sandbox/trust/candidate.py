@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,6 +20,9 @@ from pi_sandbox.trust.manifest import Manifest
 from pi_sandbox.trust.permissions import AGENT_ROWS, Permissions, is_agent_row
 from pi_sandbox.trust.plan import Plan
 from pi_sandbox.trust.policy import Policy
+
+if TYPE_CHECKING:
+    from pi_sandbox.packages.servers import Server
 
 _OWN_FILES = 1_000
 _OWN_BYTES = 8 << 20
@@ -36,8 +40,8 @@ class Candidate(Struct):
 
     @property
     def pin(self) -> str:
-        """The hash that decisions about it hold for. Those about an own extension outlast its edits."""
-        return "" if self.found.own else self.digest
+        """The hash that decisions about it hold for. Those about the user's own code outlast its edits."""
+        return "" if self.found.own and not self.found.server else self.digest
 
     def decision(self, saved: Decisions) -> Decision | None:
         """The saved decision, if it still holds. The user has none to make about a policy's guard."""
@@ -59,6 +63,8 @@ class Reader:
         """Raises UserError. `pin` hashes all its files even if nothing depends on that."""
         if found.problem:
             raise UserError(found.problem)
+        if found.server:
+            return self._read_server(found, found.server)
         pin = pin or not found.own or self._policy.applying_to(found.origin, found.source).lists_hashes
         try:
             snapshot = self._snapshot(found) if pin else None
@@ -78,6 +84,17 @@ class Reader:
                 asked = lower
                 given = [grant for grant in given if grant not in asked]
         return Candidate(found, declared, digest, snapshot, given, asked)
+
+    def _read_server(self, found: Found, server: "Server") -> Candidate:
+        """The user's own entry is their consent to all that follows from it. Whatever else it needs is asked for."""
+        from pi_sandbox.trust import servers
+
+        try:
+            needs = [*servers.required(server, self._places), *servers.implied(server, self._places)]
+            digest = servers.digest(server, self._places, in_project=not found.own)
+        except OSError as error:
+            raise UserError(f"cannot read {error.filename}: {error.strerror}. Put that right.") from None
+        return Candidate(found, Manifest(on_failure="skip"), digest, None, needs * found.own, needs * (not found.own))
 
     def _model_can_edit(self, found: Found) -> bool:
         paths = [found.path, found.root]
@@ -119,7 +136,13 @@ def make_plan(
         timeout = min(timeout, declared.timeout)
     stops = grants.STOP in granted or found.origin == "policy"
     path = Path(found.path)
-    if candidate.snapshot:
+    if found.server:
+        from pi_sandbox.trust.servers import ENTRY
+
+        code = ENTRY
+        # The host fills in the entry's variables itself, for the server alone.
+        granted = [grant for grant in granted if grant not in _filled_in(candidate)]
+    elif candidate.snapshot:
         code = candidate.snapshot.private_copy(places.code)
     else:
         code = path if found.root == found.path else Path(found.root)
@@ -138,15 +161,21 @@ def make_plan(
         on_failure="stop" if stops else "skip" if declared.on_failure == "skip" else None,
         data_dir=data_dir(found, places),
         libraries=libraries,
+        server=found.server,
         asks=not declared.lists_all and found.origin != "policy",
     )
 
 
+def _filled_in(candidate: Candidate) -> list[str]:
+    return [grant for grant in candidate.given + candidate.asked if grant.startswith(("env:", "secret:"))]
+
+
 def data_dir(found: Found, places: Places) -> Path:
     """Tied to where the extension comes from, so that a namesake never inherits it."""
-    if found.origin == "user":
+    if found.origin == "user" and not found.server:
         return places.agent_dir.joinpath("sandbox/data/user", found.name)
-    source = found.source
+    # Another command under the same name must not find what this one has stored.
+    source = found.server.command if found.server else found.source
     if found.package and source:
         from pi_sandbox.packages import sources
 

@@ -48,7 +48,7 @@ class Question:
             title = "Allow this? The model can edit these extensions, since they are inside a project."
         else:
             title = f"Trust {one_line(str(self.places.project))}?" if self.project else "Load these extensions?"
-            if self.candidates:
+            if not all(one.found.server for one in self.candidates):
                 parts.append(f"The free powers, which every extension has: {permissions.FREE_POWERS}.")
             if any(one.manifest.dependencies for one in self.candidates):
                 parts.append("Any yes installs the packages, since an extension cannot run without them.")
@@ -67,7 +67,9 @@ class Question:
             granted = {"no": [], "free": grants.of_kind("package", one.asked), "asked": one.asked}[answer]
             if one.found.own:
                 before = one.decision(saved) or Decision()
-                decision = Decision("", True, one.asked, list(dict.fromkeys(before.granted + granted)), before.refused)
+                decision = Decision(
+                    one.pin, True, one.asked, list(dict.fromkeys(before.granted + granted)), before.refused
+                )
             else:
                 decision = Decision(one.digest, answer != "no", one.asked, granted)
                 if one.snapshot and decision.load:
@@ -82,8 +84,14 @@ class Question:
         if before and not found.own and before.digest != one.digest:
             from pi_sandbox.trust.changes import summary
 
-            lines.append(f"  Changed since you last answered: {summary(one, before.digest, self.places)}")
-        if not (found.own or one.manifest.lists_all):
+            what = "its entry, or a script that it names." if found.server else summary(one, before.digest, self.places)
+            lines.append(f"  Changed since you last answered: {what}")
+        if found.server:
+            from pi_sandbox.trust.servers import describe
+
+            lines += [f"  {line}" for line in describe(found.server)]
+            lines.append("  It sees the calls that the model makes to it. It asks to:")
+        elif not (found.own or one.manifest.lists_all):
             lines += [f"  {line}" for line in _UNLISTED]
             lines += ["  Its skills, prompts or manifest already need it to:"] if one.asked else []
         elif found.runs:
@@ -100,4 +108,5 @@ class Question:
             lines.append(f"  - {new}{grants.describe(grant)} [{grant}]{barred}")
         if before and not found.own and (lost := [grant for grant in before.granted if grant not in one.asked]):
             lines.append(f"  It will no longer have: {', '.join(lost)}")
-        return "\n".join([*lines, *(f"  ! Risk: {risk}." for risk in permissions.risks(one.given + one.asked))])
+        risks = permissions.risks(one.given + one.asked, is_server=bool(found.server))
+        return "\n".join([*lines, *(f"  ! Risk: {risk}." for risk in risks)])

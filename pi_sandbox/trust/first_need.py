@@ -24,9 +24,11 @@ def save(plan: Plan, permission: str, allowed: bool, places: Places, audit: Audi
     if plan.key is None:
         return False
     with decisions.editing(places) as saved:
-        decision = saved.extensions.setdefault(plan.key, Decision()) if plan.own else saved.extensions.get(plan.key)
+        decision = saved.extensions.get(plan.key)
+        if plan.own and (decision is None or decision.digest != plan.pin):
+            decision = saved.extensions[plan.key] = Decision(plan.pin)
         # Another process may have updated or removed it since it loaded. The answer is not about that code.
-        if decision is None or not decision.load or decision.digest != ("" if plan.own else plan.digest):
+        if decision is None or not decision.load or decision.digest != plan.pin:
             return False
         decision.answer([permission], allowed)
     words = "granted at first need" if allowed else "refused at first need"

@@ -1,4 +1,4 @@
-"""A grant is one thing that the user consents to: a permission, a longer deadline, `on_failure` or a dependency."""
+"""A grant is one thing that the user consents to: a permission, or one of the few other things below."""
 
 import re
 from collections.abc import Iterable
@@ -15,6 +15,7 @@ OTHER_GRANTS = {
     "timeout": ("timeout:SECONDS", "hold up the agent for {} seconds on each event"),
     "on_failure": (STOP, "stop start-up, or a step of the agent, when it fails"),
     "package": ("package:REQUIREMENT", "have the Python package {} downloaded, to run inside its jail"),
+    "shell": ("shell:COMMAND", "be given the output of {}, which runs outside any jail"),
 }
 _NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"
 _REQUIREMENT = rf"({_NAME}) *(?:\[[\w.,\- ]*\] *)?(?:[(<>=!~][\w.,<>=!~*+() ]*)?(?:;[\w.<>=!~()'\" -]+)?"
@@ -28,6 +29,10 @@ def normalize(grant: str) -> str:
         return grant
     if kind == "package":
         return f"package:{check_requirement(value)}"
+    if kind == "shell":
+        if not (value.strip() and value.isprintable() and len(value) <= 2000):
+            raise UserError(f"{one_line(grant, 80)!r} is not a command: write one line of at most 2000 characters.")
+        return f"shell:{value.strip()}"
     if kind == "timeout":
         if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?", value) or not float(value):
             raise UserError(f"{one_line(grant)!r} is not a deadline: write timeout:SECONDS, such as timeout:60.")

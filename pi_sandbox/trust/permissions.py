@@ -123,9 +123,10 @@ def describe(permission: str) -> str:
     return TABLE[kind][1].format("of its choice" if permission == "bus:*" else value)
 
 
-def risks(permissions: Iterable[str]) -> list[str]:
+def risks(permissions: Iterable[str], *, is_server: bool = False) -> list[str]:
+    """An MCP server does not see the conversation, which is the first risk."""
     kinds = {text.partition(":")[0] for text in permissions}
-    return [risk for groups, risk in RISKS if all(kinds.intersection(group) for group in groups)]
+    return [risk for groups, risk in RISKS[is_server:] if all(kinds.intersection(group) for group in groups)]
 
 
 def is_agent_row(permission: str) -> bool:

@@ -1,12 +1,15 @@
 """An extension that has been admitted: all that the host needs to run it."""
 
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
 from pi_sandbox.packages.discovery import OWN_ORIGINS, Origin
 from pi_sandbox.trust.permissions import Permissions
+
+if TYPE_CHECKING:
+    from pi_sandbox.packages.servers import Server
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -35,6 +38,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     refused: Permissions = Permissions()
     # What the user's answers are saved under. None when they hold for this run only.
     key: str | None = None
+    # For an MCP server, its entry in mcp.json. The code is then our own client.
+    server: "Server | None" = None
 
     @property
     def entries(self) -> tuple[Path, ...]:
@@ -44,6 +49,11 @@ class Plan(Struct, frozen=True, kw_only=True):
     def home(self) -> Path:
         """Its private home. The host never opens anything in it."""
         return self.data_dir / ".home"
+
+    @property
+    def pin(self) -> str:
+        """The hash that answers about it hold for. Those about the user's own code outlast its edits."""
+        return "" if self.own and not self.server else self.digest
 
     @property
     def own(self) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -18,6 +19,9 @@ from pi_sandbox.trust.decisions import Decision
 from pi_sandbox.trust.permissions import Permissions
 from pi_sandbox.trust.plan import Plan
 from pi_sandbox.trust.policy import Policy
+
+if TYPE_CHECKING:
+    from pi_sandbox.packages.servers import Server
 
 
 class Planner:
@@ -46,11 +50,13 @@ class Planner:
             if reason := self._why_refused(grant, found):
                 held.remove(grant)
                 self._audit.record("refusal", found.name, f"{grant}: {reason}")
-                if one.manifest.lists_all or grant not in one.given:
+                if one.manifest.lists_all or found.server or grant not in one.given:
                     ui.notify(None, f"{found.name} does not get {grant}: {reason}.", "warning")
         timeout = (found.origin != "policy" and self._timeout) or limits.handler_seconds
         try:
             self._audit.require()
+            if found.server:
+                self._check_server(found, found.server, held)
             libraries = await self._libraries(one, held, ui) if one.manifest.dependencies else None
             if found.package:
                 from pi_sandbox.trust.migration import merge_data
@@ -69,13 +75,21 @@ class Planner:
         """Raises UserError when it `stops` start-up, and for one of the user's own, since that may be a guard."""
         self._audit.record("refusal", found.name, f"not loaded: {cause}", path=found.path)
         message = f"Extension {found.name} ({one_line(found.path, 1000)}) cannot load: {cause}"
-        if not found.own:
+        if not found.own or found.server:
             message = one_line(message, 2500)
             if not stops:
                 return ui.notify(None, message, "warning")
         remedies = {"cli": "", "policy": "\nThe policy requires it. Tell your administrator."}
         disable = f"\nTo start without it, run `pi-sandbox extensions disable {found.name}`."
         raise UserError(message + remedies.get("cli" if found.trial else found.origin, disable))
+
+    def _check_server(self, found: Found, server: "Server", held: list[str]) -> None:
+        from pi_sandbox.trust.servers import required
+
+        if missing := [grant for grant in required(server, self._places) if grant not in held]:
+            barred = any(self._why_refused(grant, found) for grant in missing)
+            remedy = "Ask your administrator." if barred else "Run `pi-sandbox trust`, and answer yes, as asked."
+            raise UserError(f"it needs {', '.join(missing)}. {remedy}")
 
     def _why_refused(self, grant: str, found: Found) -> str | None:
         return why_refused(grant, found.origin, self._policy.applying_to(found.origin, found.source), self._places)

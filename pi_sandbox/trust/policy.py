@@ -139,13 +139,16 @@ def _check_hash(text: str) -> str:
 
 def _allows(rules: Rules, grant: str, origin: str, project: Path) -> bool:
     kind, _, value = grant.partition(":")
+    ceiling = getattr(rules.permissions, origin if origin in ("project", "installed") else "own")
+    if kind == "shell":
+        # It runs outside any jail, so no ceiling can hold it.
+        return ceiling is None and (origin != "project" or rules.allows(rules.unconfined))
     if kind not in TABLE:
         return kind != "package" or rules.dependencies
     if kind in ("net", "secret", "endpoint") and rules.allowed_hosts is not None:
         address = endpoint_address(value) if kind == "endpoint" else value.rpartition("@")[2]
         if not any(_host_matches(address, pattern) for pattern in rules.allowed_hosts):
             return False
-    ceiling = getattr(rules.permissions, origin if origin in ("project", "installed") else "own")
     if ceiling is None or kind in ceiling:
         return True
     exact = (_resolved(text, project) for text in ceiling if text not in TABLE)

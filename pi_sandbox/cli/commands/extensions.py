@@ -85,7 +85,7 @@ def _row(store: TrustStore, found: Found) -> Row:
         row.refused = decision.refused if decision else []
         row.not_granted = [grant for grant in one.given + one.asked if grant not in row.granted]
     if found.origin != "policy":
-        if not store.saved.enabled_part(found):
+        if not store.saved.enabled_part(found) or (found.server and not found.server.enabled):
             row.state = "disabled"
         elif found.package:
             row.disabled = [found.entry_name(e) for e in found.entries if found.entry_key(e) in store.saved.disabled]

@@ -39,7 +39,9 @@ def main(argv: list[str]) -> int:
 
 def _review(store: TrustStore, one: Candidate, arguments: argparse.Namespace) -> None:
     if one.found.own and not one.asked:
-        raise UserError(f"{one.found.name} is your own, and has what its manifest lists. Name a permission to add.")
+        raise UserError(
+            f"{one.found.name} is your own, and has what its manifest or entry lists. Name a permission to add."
+        )
     store.settle(Question(store.places, store.policy, [one]), arguments)
     say("Saved.")
 
@@ -59,7 +61,7 @@ def _add(store: TrustStore, one: Candidate, added: list[str]) -> None:
     say(f"{found.name} may now:")
     for grant in decision.granted:
         say(f"  - {grants.describe(grant)} [{grant}]")
-    for risk in permissions.risks(one.given + decision.granted):
+    for risk in permissions.risks(one.given + decision.granted, is_server=bool(found.server)):
         say(f"  ! Risk: {risk}.")
 
 

@@ -21,7 +21,7 @@ def main(argv: list[str]) -> int:
             return 0
         candidates = []
         for found in (part for whole in store.extensions() for part in store.saved.enabled_part(whole)):
-            if found.origin == "project":
+            if found.origin == "project" and not (found.server and not found.server.enabled):
                 try:
                     candidates.append(store.read(found))
                 except UserError as error:
@@ -31,7 +31,7 @@ def main(argv: list[str]) -> int:
 
 
 def _forget(store: TrustStore) -> None:
-    folder = f"{store.places.project / '.pi' / 'extensions'}/"
+    folder = f"{store.places.project}/.pi/extensions/", f"{store.places.project}/.pi/mcp.json#"
     with decisions.editing(store.places) as saved:
         saved.projects.pop(str(store.places.project), None)
         saved.extensions = {key: decision for key, decision in saved.extensions.items() if not key.startswith(folder)}

@@ -1,7 +1,7 @@
 """Makes HTTP requests for one extension, which has no socket of its own."""
 
 import zlib
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 
 import anyio
@@ -82,8 +82,9 @@ class HttpBroker:
         self._record, self._resolve = record, resolve
         self._pools: dict[str, httpcore.AsyncConnectionPool] = {}
 
-    async def open(self, asked: HttpOpen) -> HttpHead:
-        request, mask, summary = check(asked, self._grants.held, self._environ)
+    async def open(self, asked: HttpOpen, hidden: Collection[str] = ()) -> HttpHead:
+        """`hidden` are secrets that the host itself has put in the request, to be masked in the response."""
+        request, mask, summary = check(asked, self._grants.held, self._environ, hidden)
         streams = self._streams
         for number, old in streams.of_kind(_Body).items():
             if old.deadline < anyio.current_time():

@@ -1,6 +1,6 @@
 """Turns an extension's request into the one that is sent, or refuses it. No I/O."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -70,7 +70,9 @@ def host_name(name: str) -> str:
         raise UserError(f"{one_line(name)} is not a host name.") from None
 
 
-def check(asked: HttpOpen, permissions: Permissions, environ: Mapping[str, str]) -> Checked:
+def check(
+    asked: HttpOpen, permissions: Permissions, environ: Mapping[str, str], hidden: Collection[str] = ()
+) -> Checked:
     """For a request whose `needs` are met."""
     target = _target(asked.url)
     scheme, host, port, path = target
@@ -85,8 +87,8 @@ def check(asked: HttpOpen, permissions: Permissions, environ: Mapping[str, str])
 
     # Every secret is masked, used here or not: a server can give back what an earlier request left with it.
     names = [grant.partition("@")[0] for grant in permissions.values("secret")]
-    mask = Mask(environ.get(name, "").strip() for name in names)
-    knows_secret = bool(permissions.secrets_for(host, port, scheme))
+    mask = Mask([*hidden, *(environ.get(name, "").strip() for name in names)])
+    knows_secret = bool(hidden or permissions.secrets_for(host, port, scheme))
     # The size of a compressed echo tells how much of a guess was right.
     headers = [("host", target.authority), ("accept-encoding", "identity" if knows_secret else "gzip")]
     for name, value in _own_headers(asked.headers, target):

@@ -1,6 +1,7 @@
 """One extension as the handlers of its requests know it. Nothing here leads to the agent or to the worker."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from pi_core.tool import Progress
 from pi_core.ui import Ui
@@ -19,6 +20,9 @@ from pi_sandbox.host.services import Services
 from pi_sandbox.trust.permissions import Refused
 from pi_sandbox.trust.plan import Plan
 from pi_sandbox.wire.calls import RunTool
+
+if TYPE_CHECKING:
+    from pi_sandbox.host.mcp.state import ServerState
 
 
 class RunningCall:
@@ -43,6 +47,11 @@ class Caller:
         self.registrations = Registrations(self.grants, self.reporter, is_own=plan.own)
         self.variables = Variables(services.environ, services.credential_variables)
         self.tool_calls: dict[str, RunningCall] = {}
+        self.server: ServerState | None = None
+        if plan.server:
+            from pi_sandbox.host.mcp import state
+
+            self.server = state.ServerState(plan, plan.server, services, ui, self.clock, self.reporter)
         # What takes the updates of each reply that it is giving as a model.
         self.model_streams: dict[int, Callable[[Update], None]] = {}
 

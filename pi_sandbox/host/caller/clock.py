@@ -33,6 +33,10 @@ class Countdown:
         self._left, self._due = self._left - counted, loop.time() + counted
         self._timer = loop.call_later(step, self.start) if step else loop.call_later(_LAST_LOOK_SECONDS, self._expire)
 
+    def extend(self) -> None:
+        """Give it its whole time again."""
+        self._left = self._step * _STEPS
+
     def stop(self) -> None:
         """`start` goes on from here."""
         if self._timer:
@@ -53,7 +57,7 @@ class Clock:
         self.subagents += change
 
     @contextmanager
-    def move_on_after(self, seconds: float, *, may_delegate: bool = False) -> Iterator[None]:
+    def move_on_after(self, seconds: float, *, may_delegate: bool = False) -> Iterator[Countdown]:
         """With `may_delegate`, as for a tool or command, time in which a subagent works does not count."""
         with anyio.CancelScope() as scope:
             countdown = Countdown(seconds, scope.cancel, lambda: may_delegate and self.subagents > 0)
@@ -63,7 +67,7 @@ class Clock:
             if not self._pauses:
                 countdown.start()
             try:
-                yield
+                yield countdown
             finally:
                 countdown.stop()
                 self._countdowns.remove(countdown)

@@ -43,7 +43,7 @@ class Reporter:
         if plan.origin == "project":
             # Saved grants do not count under --approve.
             remedy += f" (or, with --approve: --grant {plan.name}={permission})"
-        elif plan.own and plan.asks:
+        elif plan.own and plan.asks and not plan.server:
             remedy += f' (or add "{permission}" to `permissions` in its manifest)'
         self.record("refusal", str(refusal), event=event, permission=permission)
         self.report(event, words := f"{refusal}. {remedy}")

@@ -171,10 +171,13 @@ class SandboxedExtension:
         self.runner.disable()
 
 
+Maker = Callable[[Caller, Services, Roster, Ui, AgentLink], SandboxedExtension]
+
+
 def connect(
-    plan: Plan, answers: dict[str, bool], agent: Agent, services: Services, roster: Roster
+    plan: Plan, answers: dict[str, bool], agent: Agent, services: Services, roster: Roster, make: Maker | None = None
 ) -> SandboxedExtension:
     ui, conversation = agent.ui, agent.conversation
     make_handlers = partial(Handlers, agent, services, roster)
     link = AgentLink(agent.work, lambda: calls.Facts(conversation.model, *ui.size), make_handlers)
-    return SandboxedExtension(Caller(plan, services, ui, answers), services, roster, ui, link)
+    return (make or SandboxedExtension)(Caller(plan, services, ui, answers), services, roster, ui, link)

@@ -1,6 +1,6 @@
 """Requests that the host carries out beyond the jail: the bus, programs and HTTP. Each broker loads at first use."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -72,8 +72,8 @@ class BrokerRequests:
     def signal_child(self, request: r.SignalChild) -> None:
         self._programs.send_signal(request.child, request.signal)
 
-    async def http_open(self, request: r.HttpOpen) -> r.HttpHead:
-        return await self._http.open(request)
+    async def http_open(self, request: r.HttpOpen, hidden: Collection[str] = ()) -> r.HttpHead:
+        return await self._http.open(request, hidden)
 
     async def look_up(self, request: r.LookUp) -> list[str]:
         return await self._http.look_up(request.host)

@@ -1,6 +1,7 @@
 """Hands each group of handlers the parts of the agent that it uses. No handler sees the agent itself."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -24,6 +25,7 @@ from pi_sandbox.wire.requests import Activity
 
 if TYPE_CHECKING:
     from pi_core.agent.subagent import Subagent, Task
+    from pi_sandbox.host.mcp.requests import ServerRequests
 
 
 class WorkerControls(Struct, frozen=True, kw_only=True):
@@ -42,6 +44,7 @@ class Handlers:
         self, agent: Agent, services: Services, roster: Roster, caller: Caller, worker: WorkerControls
     ) -> None:
         conversation, work = agent.conversation, agent.work
+        self._caller, self._places = caller, services.places
         self.ui = UiRequests(caller, agent.ui, agent.project, services.environ, worker.tell, worker.disable)
         self.session = SessionRequests(caller, conversation, agent.publish, agent.set_session_name)
         self.tools = ToolRequests(caller, agent.toolset, agent.calls, work)
@@ -89,6 +92,12 @@ class Handlers:
             choose_model=self.models.choose,
             make_subagent=lambda task: _subagent(agent, task, caller, services.limits.unattended_actions),
         )
+
+    @cached_property
+    def server(self) -> "ServerRequests":
+        from pi_sandbox.host.mcp.requests import ServerRequests
+
+        return ServerRequests(self._caller, self.brokers, self._places)
 
 
 def _subagent(agent: Agent, task: "Task", caller: Caller, most_actions: int) -> "Subagent":

@@ -18,7 +18,7 @@ from pi_sandbox.host.caller.need import Need
 from pi_sandbox.host.caller.roster import Roster
 from pi_sandbox.host.requests import needs
 from pi_sandbox.host.requests.handlers import Handlers
-from pi_sandbox.wire import frames
+from pi_sandbox.wire import frames, mcp
 from pi_sandbox.wire import requests as r
 
 
@@ -99,6 +99,12 @@ REQUESTS: dict[type[r.Request], Row] = {
     r.StreamClose: Row(FREE, lambda h: h.brokers.close, repeatable=True),
     r.NeedPath: Row(FREE, lambda h: h.access.need_path, repeatable=True),
     r.GetEnv: Row(needs.variable, lambda h: h.access.get_env, repeatable=True),
+    # Only for an MCP server's worker. It was admitted with the grants that its entry needs, and reaches no further.
+    mcp.GetServer: Row(FREE, lambda h: h.server.facts, repeatable=True),
+    mcp.StartServer: Row(FREE, lambda h: h.server.start),
+    mcp.CallServer: Row(FREE, lambda h: h.server.call),
+    mcp.OfferTools: Row(("tools",), lambda h: h.server.offer_tools, repeatable=True),
+    mcp.ReportDisconnection: Row(FREE, lambda h: h.server.disconnected, repeatable=True),
 }
 # These would show the state from before a request that is still waiting for the person, so they wait too.
 _AFTER_QUESTIONS = (r.GetActivity, r.WaitForIdle, r.GetSession, r.GetEntries, r.GetEntry, r.GetAllTools)
