@@ -486,6 +486,10 @@ class NeedPath(Request):
     folder: bool = False
 
 
+class GetSettings(Request):
+    """Answered with the user's settings without their secrets, or with nil if the extension has a manifest."""
+
+
 class GetEnv(Request):
     """Answered with the variable's value, or nil."""
 

@@ -8,10 +8,13 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import update_wrapper
+from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from pi_sandbox.wire.frames import WireError
-from pi_sandbox.wire.requests import GetEnv, NeedPath
+from pi_sandbox.wire.requests import GetEnv, GetSettings, NeedPath
 from pi_sandbox.worker.link import Link, Mistake
 
 # Whether a call with these arguments would change the file.
@@ -37,8 +40,24 @@ class _Watched:
             path = error.filename2 or error.filename
             is_relative_to_fd = any(name.endswith("dir_fd") and fd is not None for name, fd in kwargs.items())
             if error.errno == errno.EACCES and isinstance(path, str | bytes | os.PathLike) and not is_relative_to_fd:
-                self._report(os.path.abspath(os.fsdecode(path)), self._writes(*args, **kwargs))
+                path, writes = os.path.abspath(os.fsdecode(path)), self._writes(*args, **kwargs)
+                if args and not writes and (copy := self._settings_copy(path)):
+                    return self._function(copy, *args[1:], **kwargs)
+                self._report(path, writes)
             raise
+
+    def _settings_copy(self, path: str) -> str | None:
+        """With no manifest it reads the user's settings from a copy in its private home, which has no secret."""
+        link, load = self._link, self._link.load
+        is_settings = os.path.realpath(path) == os.path.realpath(os.path.join(load.agent_dir, "settings.json"))
+        if not (is_settings and load.asks and link.can_block):
+            return None
+        copy = Path(load.home, ".pi/agent/settings.json")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        # Renamed into place, as another run of the agent may be reading it.
+        new = copy.with_suffix(f".{os.getpid()}")
+        new.write_bytes(msgspec.json.encode(link.request_blocking(GetSettings(), dict[str, Any])))
+        return str(new.replace(copy))
 
     def _report(self, path: str, writes: bool) -> None:
         # Libraries look for their own metadata in every folder of the import path.
@@ -63,6 +82,9 @@ def watch_files(link: Link) -> None:
 def watch_variables(link: Link) -> None:
     """A variable that is looked for and missing is asked of the host, once."""
     asked: set[str] = set()
+    # Or a guard would look for its rules in the usual folder, find none, and nobody would know.
+    if link.load.agent_dir != os.path.join(link.load.user_home, ".pi", "agent"):
+        os.environ["PI_CODING_AGENT_DIR"] = link.load.agent_dir
 
     class Environ(type(os.environ)):  # type: ignore[misc]
         def __getitem__(self, name: str) -> Any:

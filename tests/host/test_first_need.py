@@ -184,6 +184,23 @@ def test_what_the_standard_library_looks_at_is_no_need(start):
     assert agent.call("read", path="a").text == "text" and not agent.errors
 
 
+@pytest.mark.parametrize("manifest", ["", MANIFEST], ids=["no manifest", "manifest"])
+def test_with_no_manifest_it_reads_the_settings_without_their_secrets(start, manifest):
+    source = """
+import json, pathlib
+def setup(pi):
+    @pi.command("go")
+    def go(args, ctx):
+        try:
+            ctx.ui.notify(str(json.loads((pathlib.Path.home() / ".pi/agent/settings.json").read_text())["mine"]))
+        except PermissionError:
+            ctx.ui.notify("refused")
+"""
+    agent = start(manifest + source, settings={"mine": {"deny": ["bash"], "apiKey": "CANARY"}})
+    agent.prompt("/go")
+    assert (agent.notices, len(agent.errors)) == ((["refused"], 1) if manifest else (["{'deny': ['bash']}"], 0))
+
+
 def test_a_protected_file_is_reported_and_never_offered(start):
     source = """
         import contextlib, os

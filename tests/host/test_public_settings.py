@@ -2,7 +2,7 @@
 
 import json
 
-from pi_sandbox.host.extension.public_settings import public_settings
+from pi_sandbox.host.public_settings import public_settings
 
 PLAIN = {
     "defaultModel": "claude-sonnet-4-5-20250929",

@@ -64,7 +64,7 @@ class WorkerSetup:
         readable = [str(plan.code), *map(self._resolve, held.values("read"))]
         settings = None
         if plan.asks and plan.language == "typescript":
-            from pi_sandbox.host.extension.public_settings import public_settings
+            from pi_sandbox.host.public_settings import public_settings
 
             settings = public_settings(places.agent_dir / "settings.json")
         return Load(

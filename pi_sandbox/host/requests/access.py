@@ -1,12 +1,13 @@
 """Requests of a worker that has met the edge of its jail: a file that it may not open, or a variable it lacks.
 
-They open nothing by themselves. A worker that lies here gains a question to the person, and no more.
+A worker that lies here gains a question to the person, and no more.
 """
 
 import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from pi_core.text import one_line
 from pi_sandbox.host.caller.caller import Caller
@@ -30,6 +31,11 @@ class AccessRequests:
 
     def get_env(self, request: r.GetEnv) -> str | None:
         return self._caller.variables.value(request.name)
+
+    def get_settings(self, request: r.GetSettings) -> dict[str, Any] | None:
+        from pi_sandbox.host.public_settings import public_settings
+
+        return public_settings(self._places.agent_dir / "settings.json") if self._caller.plan.asks else None
 
     async def need_path(self, request: r.NeedPath) -> None:
         """After a yes the worker is replaced, since a jail cannot be widened, and so it gets no answer."""
