@@ -8,6 +8,25 @@ from rig import COMMAND, Rig
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+# Opt-in tests, and what depends on the machine or the user and cannot be installed.
+EXPECTED_SKIPS = ("set PI_SANDBOX_TEST_", "refuses user namespaces", "closed to root", "no such attributes")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that is skipped for want of a program")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if (
+        report.skipped
+        and item.config.getoption("--no-skips")
+        and not any(map(str(report.longrepr).count, EXPECTED_SKIPS))
+    ):
+        report.outcome, report.longrepr = "failed", f"Unexpected skip: {report.longrepr}"
+    return report
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("typescript"):

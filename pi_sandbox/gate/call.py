@@ -6,6 +6,7 @@ A path is only ever used to open a descriptor. The kernel says where that is, an
 import errno
 import os
 from collections.abc import Awaitable, Callable
+from functools import cache
 from typing import NamedTuple
 
 from pi_sandbox.kernel.notify import Listener
@@ -68,6 +69,10 @@ class Entry(NamedTuple):
     def handle(self) -> str:
         return f"/proc/self/fd/{self.fd}/{self.name}"
 
+    def is_absent(self) -> bool:
+        """Quicker than `status` where it is. A call that relies on it makes the name exclusively, or fails."""
+        return not os.access(self.name, os.F_OK, dir_fd=self.fd, effective_ids=True, follow_symlinks=False)
+
     def status(self) -> os.stat_result | None:
         try:
             return os.stat(self.name, dir_fd=self.fd, follow_symlinks=False)
@@ -90,6 +95,15 @@ def failure(code: int) -> OSError:
 def signed(word: int) -> int:
     """An `int` argument. The kernel ignores the register's upper half."""
     return (word & 0x7FFFFFFF) - (word & 0x80000000)
+
+
+@cache
+def _own_descriptors() -> int:
+    return os.open("/proc/self/fd", os.O_PATH | os.O_DIRECTORY)
+
+
+def _real_path(fd: int) -> str:
+    return os.readlink(str(fd), dir_fd=_own_descriptors())
 
 
 class Call:
@@ -123,14 +137,14 @@ class Call:
         if name in ("", ".", ".."):
             raise Unresolved(errno.ENOENT, "no name can be changed here")
         fd = self._open(base, folder + slash, os.O_DIRECTORY)
-        return Entry(fd, os.readlink(f"/proc/self/fd/{fd}").rstrip("/"), name, name + path[len(bare) :])
+        return Entry(fd, _real_path(fd).rstrip("/"), name, name + path[len(bare) :])
 
     def target(self, base: int, path: str | None, *, follow: bool = True) -> Target:
         """What `path` leads to, or with None the descriptor `base` itself."""
         if path == "":
             raise Unresolved(errno.ENOENT, "the path is empty")
         fd = self._open(base, path or "", 0 if follow or path is None else os.O_NOFOLLOW)
-        return Target(handle := f"/proc/self/fd/{fd}", os.readlink(handle), os.fstat(fd))
+        return Target(f"/proc/self/fd/{fd}", _real_path(fd), os.fstat(fd))
 
     def _open(self, base: int, path: str, flags: int) -> int:
         start = None

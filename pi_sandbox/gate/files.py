@@ -48,7 +48,7 @@ class Files:
                 entry = call.entry(base, path)
                 if entry.spelling != entry.name or flags & os.O_DIRECTORY:
                     return PROCEED
-                if not (status := entry.status()):
+                if entry.is_absent() or not (status := entry.status()):
                     return self._create(call, entry, flags, mode)
                 if flags & os.O_EXCL:
                     raise failure(errno.EEXIST)
