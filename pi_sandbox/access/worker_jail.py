@@ -78,9 +78,16 @@ class ExtensionJail(Struct, frozen=True):
             readable += own.git_dirs if within_any(own.top, granted.values()) else []
             roots += own.git_dirs if within_any(own.top, roots) else []
         rules = spec.rules + [rule for path in readable for rule in file_grants.read_rules(path, protected)]
-        if roots and not no_gate(self.environ):
+        on_request: dict[str, str] = {}
+        if plan.server and spec.profile == "program":
+            from pi_sandbox.access.server_writes import written_on_request
+
+            on_request = written_on_request(plan.server, granted, roots, places, protected, own)
+        if (roots or on_request) and not no_gate(self.environ):
             spec = replace(spec, rules=rules, gated=True)
-            return replace(job, spec=spec, gate=writes.gate_for(spec, places, protected, own, roots))
+            gate = writes.gate_for(spec, places, protected, own, [*roots, *on_request])
+            asked = {os.fsencode(path): name for path, name in on_request.items()}
+            return replace(job, spec=spec, gate=replace(gate, on_request=asked))
         closed = writes.closed_without_gate(places, protected, own, roots) if roots else []
         rules += [rule for root in roots for rule in grant_resolved(root, WRITE, closed)]
         return replace(job, spec=replace(spec, rules=rules))

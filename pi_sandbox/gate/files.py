@@ -29,7 +29,7 @@ _UMASK_SECONDS = 0.1
 
 class Files:
     def __init__(self, rules: Rules, drafts: Drafts) -> None:
-        self._rules, self._place, self._drafts = rules, rules.guards.place, drafts
+        self._rules, self._place, self._drafts = rules, rules.place, drafts
         self._umask = os.umask(0o077)
         os.umask(self._umask)
         self._umasks: dict[int, int] = {}
@@ -141,6 +141,9 @@ class Files:
 
     def _new(self, call: Call, base: int, address: int) -> tuple[Entry, Place | None]:
         entry = call.entry(base, call.text(address))
+        # Making a folder that is already there changes nothing, so nobody is asked.
+        if self._rules.guards.on_request and entry.status():
+            raise failure(errno.EEXIST)
         if (place := self._served(entry)) and entry.status():
             raise failure(errno.EEXIST)
         return entry, place

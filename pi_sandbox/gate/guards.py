@@ -71,6 +71,7 @@ class Guards:
         self._named = {os.fsdecode(path): if_file for path, if_file in spec.named.items()}
         areas = ((spec.native, Area.NATIVE), (spec.served, Area.SERVED), (spec.journaled, Area.JOURNALED))
         self._areas = {os.fsdecode(path): area for paths, area in areas for path in paths}
+        self.on_request = {os.fsdecode(path): name for path, name in spec.on_request.items()}
         self._own_git_dirs = set(map(os.fsdecode, spec.git_dirs))
         self._git_dirs = set(self._own_git_dirs)
         self._fixed: dict[str, Guard] = {}
@@ -104,6 +105,10 @@ class Guards:
         if place.guard or place.area < Area.SERVED:
             return place
         return place._replace(guard=self._git_guard(place, folder, name))
+
+    def root_of(self, path: str) -> str:
+        """The nearest of the job's own and given folders that holds the path."""
+        return max((root for root in self._areas if within(path, root)), key=len, default="")
 
     def pin_on(self, path: str) -> Guard | None:
         return self._pins.get(path.casefold())

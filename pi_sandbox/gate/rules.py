@@ -27,7 +27,16 @@ class Rules:
     def place_of(self, path: str) -> Place:
         folder, _, name = path.rpartition("/")
         # Pipes and the like have no path.
-        return self.guards.place(folder, name) if path.startswith("/") else Place(Area.OUTSIDE)
+        return self.place(folder, name) if path.startswith("/") else Place(Area.OUTSIDE)
+
+    def place(self, folder: str, name: str) -> Place:
+        """Every change starts here, so this is where a folder that is written only on request is asked about."""
+        guards = self.guards
+        if guards.on_request and (asked := guards.on_request.get(guards.root_of(f"{folder}/{name}"))):
+            if "/__pycache__" in f"{folder}/{name}":
+                raise failure(errno.EACCES)
+            self.approvals.require(Question("write", asked))
+        return guards.place(folder, name)
 
     def report_outside(self, path: str) -> None:
         """For a change that Landlock is about to refuse. Python tries to cache bytecode anywhere, and copes."""

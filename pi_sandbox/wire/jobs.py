@@ -37,6 +37,8 @@ class GateSpec(Struct, frozen=True, kw_only=True):
     # Files and folders that it writes through the gate, with undo. Then temp folders, without.
     journaled: list[bytes]
     served: list[bytes] = []
+    # Those of them that need the host's yes before each change, each with the name by which it is asked about.
+    on_request: dict[bytes, str] = {}
     # Never written, with all beneath them, each with its reason.
     protected: dict[bytes, str] = {}
     # The top of the project's own work tree, and its git directories.

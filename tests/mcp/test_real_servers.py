@@ -54,8 +54,9 @@ def test_filesystem(make_rig):
     # The server itself would allow all of the home folder, so only the jail keeps the key from it.
     configure(rig, t=npm("filesystem", ".", str(rig.home)))
     play(rig, *steps(rig))
-    (given, decoy, _), _ = results(rig)
+    (given, decoy, _), said = results(rig)
     assert given == "given" and "EACCES" in decoy and not (rig.project / "b.txt").exists()
+    assert "pi-sandbox grant mcp.t write:." in said
     play(rig, *steps(rig))
     assert "EACCES" in results(rig, "--grant", "mcp.t=write:.")[0][1] and (rig.project / "b.txt").read_text() == "new"
 

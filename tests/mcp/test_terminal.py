@@ -22,3 +22,26 @@ def test_a_changed_tool_stays_off_until_it_is_accepted(rig, open_tty):  # noqa: 
     tty.answer("Offer these tools", "\x1b[B\r")
     tty.ask("again", "second answer")
     assert rig.tool_results()[1] == "echo {}" and results(rig)[1] == ""
+
+
+def test_it_asks_before_it_writes(rig, open_tty):  # noqa: F811
+    for folder in ("data", "other"):
+        (rig.project / folder).mkdir()
+    configure(rig, t=stdio(rig, "data"))
+    given, outside = (("write", {"path": f"{folder}/new"}) for folder in ("data", "other"))
+    play(rig, *calls(given, outside, outside), {"text": "the answer"})
+    tty = open_tty(rig)
+    tty.enter("go")
+    tty.see("write:data")
+    assert not (rig.project / "data/new").exists()
+    tty.answer("write:data", "\x1b[B\r")
+    tty.answer("write:other", "\x1b[B\x1b[B\r")
+    tty.see("the answer")
+    held, refused, again = rig.tool_results()
+    assert held == again == "wrote 3" and "Permission denied" in refused and "try again" in refused
+    tty.idle()
+    tty.quit()
+    assert rig.cli("undo", "--yes")[0] == 0 and not list(rig.project.glob("*/new"))
+    play(rig, *calls(given, outside))
+    found, said = results(rig)
+    assert found == ["Permission denied", "wrote 3"] and "pi-sandbox grant mcp.t write:data" in said

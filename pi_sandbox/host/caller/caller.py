@@ -16,6 +16,7 @@ from pi_sandbox.host.caller.registrations import Registrations
 from pi_sandbox.host.caller.reporter import Reporter
 from pi_sandbox.host.caller.status import Status
 from pi_sandbox.host.caller.variables import Variables
+from pi_sandbox.host.gates import GateOwner
 from pi_sandbox.host.services import Services
 from pi_sandbox.trust.permissions import Refused
 from pi_sandbox.trust.plan import Plan
@@ -42,16 +43,17 @@ class Caller:
         self.quota = Quota(services.limits)
         self.reporter = Reporter(plan, ui, services.audit, self.log)
         self.display = Display(plan.name, ui, self.clock)
-        self.gate_owner = ExtensionGateOwner(plan.name, services, ui, self.display, self.reporter)
+        self.gate_owner: GateOwner = ExtensionGateOwner(plan.name, services, ui, self.display, self.reporter)
         self.grants = Grants(plan, services, ui, self.clock, answers)
         self.registrations = Registrations(self.grants, self.reporter, is_own=plan.own)
         self.variables = Variables(services.environ, services.credential_variables)
         self.tool_calls: dict[str, RunningCall] = {}
         self.server: ServerState | None = None
         if plan.server:
-            from pi_sandbox.host.mcp import state
+            from pi_sandbox.host.mcp import state, writes
 
-            self.server = state.ServerState(plan, plan.server, services, ui, self.clock, self.reporter)
+            self.gate_owner = owner = writes.ServerWrites(self.gate_owner, self.grants, services.places, self.refuse)
+            self.server = state.ServerState(plan, plan.server, services, ui, self.clock, self.reporter, owner)
         # What takes the updates of each reply that it is giving as a model.
         self.model_streams: dict[int, Callable[[Update], None]] = {}
 

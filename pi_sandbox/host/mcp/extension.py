@@ -11,8 +11,8 @@ import anyio
 from pi_core.errors import UserError
 from pi_core.events import Event, SessionShutdownEvent
 from pi_core.extension import ExtensionError
-from pi_core.messages import text_of
-from pi_core.tool import Progress, Tool, ToolError, ToolResult
+from pi_core.messages import TextContent, text_of
+from pi_core.tool import Progress, Tool, ToolError, ToolResult, text_result
 from pi_core.ui import Ui
 from pi_sandbox.host.caller.caller import Caller, RunningCall
 from pi_sandbox.host.caller.roster import Roster
@@ -29,6 +29,7 @@ from pi_sandbox.wire.mcp import FAILED, request_tool
 WAIT_SECONDS, WAIT_SECONDS_IN_TERMINAL = 30, 10
 # A short timeout for calls need not be enough for a program to start.
 _LEAST_CONNECT_SECONDS = 5
+_NOW_ALLOWED = "[A write was refused during this call. The user has now allowed it, so you can try again.]"
 _DISCONNECT_SECONDS = 1.5
 _AT_END: Mapping[str, Sequence[int]] = {"session_shutdown": (0,)}
 _WHILE_WAITING = {**_AT_END, "before_agent_start": (0,)}
@@ -96,7 +97,10 @@ class ServerExtension(SandboxedExtension):
             self.settled.set()
 
     async def connect_or_report(self) -> None:
-        if not await self.connect() and self.state != "disabled" and not self.is_quiet:
+        # Some servers end at once if they cannot write their log or database.
+        while not await self.connect() and await self.mcp.writes.ask_about_refusals():
+            pass
+        if self.mcp.link is not Link.CONNECTED and self.state != "disabled" and not self.is_quiet:
             self._ui.notify(None, self._failure(self.mcp.problem, "did not connect"), "warning")
 
     async def connect(self, method: str = "connect") -> bool:
@@ -128,9 +132,13 @@ class ServerExtension(SandboxedExtension):
         if (self._gave_up or self.mcp.link is not Link.CONNECTED) and not await self.connect():
             raise ToolError(self._failure(self.mcp.problem, "did not connect"))
         try:
-            return fitted(await self._ask(call_id, method, params, progress, self.mcp.server.timeout))
+            result = fitted(await self._ask(call_id, method, params, progress, self.mcp.server.timeout))
         except ToolError as error:
-            raise ToolError(self._failure(str(error), "failed")) from None
+            result = text_result(self._failure(str(error), "failed"), is_error=True)
+        if self.mcp.writes.has_refusals and await self.mcp.writes.ask_about_refusals():
+            await self.disconnect()
+            result.content.append(TextContent(_NOW_ALLOWED))
+        return result
 
     async def _ask(
         self, call_id: str, method: str, params: dict[str, Any], progress: Progress, seconds: float

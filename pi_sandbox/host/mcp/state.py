@@ -12,6 +12,7 @@ from pi_sandbox.host.caller.clock import Clock
 from pi_sandbox.host.caller.reporter import Reporter
 from pi_sandbox.host.mcp.credentials import Credentials
 from pi_sandbox.host.mcp.review import Change, SeenTools
+from pi_sandbox.host.mcp.writes import ServerWrites
 from pi_sandbox.host.services import Services
 from pi_sandbox.packages.servers import Server
 from pi_sandbox.trust.plan import Plan
@@ -33,9 +34,16 @@ class Link(StrEnum):
 
 class ServerState:
     def __init__(
-        self, plan: Plan, server: Server, services: Services, ui: Ui, clock: Clock, reporter: Reporter
+        self,
+        plan: Plan,
+        server: Server,
+        services: Services,
+        ui: Ui,
+        clock: Clock,
+        reporter: Reporter,
+        writes: ServerWrites,
     ) -> None:
-        self.server, self._name = server, plan.name
+        self.server, self.writes, self._name = server, writes, plan.name
         self.credentials = Credentials(plan, server, services, reporter)
         self.link, self.problem = Link.CONNECTING, ""
         # What may be offered to the model. It is replaced, never changed.
