@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import update_wrapper
 from pathlib import Path
+from types import BuiltinFunctionType
 from typing import Any
 
 import msgspec
@@ -77,6 +78,10 @@ def watch_files(link: Link) -> None:
         for able in (os.supports_dir_fd, os.supports_fd):
             if function in able:
                 able.add(watched)
+    # In Python 3.13, Path.glob uses a reference to os.scandir that it took when it was imported.
+    globber: Any = getattr(sys.modules.get("glob"), "_StringGlobber", None)
+    if globber and isinstance(globber.scandir, BuiltinFunctionType):
+        globber.scandir = os.scandir
 
 
 def watch_variables(link: Link) -> None:

@@ -141,6 +141,23 @@ def test_a_guard_without_its_settings_blocks_until_the_person_decides(start, whe
         assert agent.errors
 
 
+@pytest.mark.parametrize(
+    "look",
+    ["list(folder.glob('*.json'))", "list(folder.iterdir())", "glob.glob(f'{folder}/*')", "list(os.walk(folder))"],
+)
+def test_a_folder_of_rules_that_cannot_be_listed_counts_too(start, look):
+    source = f"""
+        import contextlib, glob, os, pathlib
+        def setup(pi):
+            folder = pathlib.Path.home() / "rules.d"
+            with contextlib.suppress(OSError):
+                {look}
+            pi.on("tool_call", lambda event, ctx: None)
+    """
+    agent = start(source, files={"a": "text", "../home/rules.d/a.json": "[]"})
+    assert "read:~/rules.d" in agent.call("read", path="a").text and agent.errors
+
+
 def test_a_granted_file_that_an_editor_has_replaced_is_still_read(start):
     agent = start(f"WHEN = 'tool_call'{GUARD}", files={"a": "text", RULES: "[]"}, answers=["Always"])
     assert agent.call("read", path="a").text == "text"
