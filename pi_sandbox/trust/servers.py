@@ -106,7 +106,11 @@ def named_paths(server: Server, places: Places) -> Iterator[str]:
 
 
 def program_files(server: Server, places: Places) -> Iterator[str]:
-    """A script, with the package or the libraries that it is part of."""
+    """The package that it runs in, the project's virtualenv, or a script with the package that it is part of."""
+    folder = Path(working_folder(server, places.home, places.project))
+    is_apart = not any(one.is_relative_to(folder) for one in (places.home, places.project))
+    if is_apart and _is_as_named(str(folder), places) and any((folder / name).exists() for name in _MANIFESTS):
+        yield str(folder)
     environment = Path(command(server, places)).parent.parent
     if environment.is_relative_to(places.project) and (environment / "pyvenv.cfg").is_file():
         yield from [str(environment)] * (environment != places.project and _is_as_named(str(environment), places))

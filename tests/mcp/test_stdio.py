@@ -2,10 +2,12 @@
 
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 
-from mcp_rig import calls, configure, offered, play, results, stdio
+from mcp_rig import SCRIPT, calls, configure, offered, play, results, stdio
 from rig import API_KEY, Rpc, write
 
 
@@ -195,3 +197,23 @@ def test_the_commands(rig):
     ):
         code, _, err = rig.cli("mcp", *wrong)
         assert code == 1 and "Traceback" not in err
+
+
+def test_a_project_cannot_put_its_code_in_place_of_the_users_server(rig):
+    write(rig.project / "this.py", "raise SystemExit('the project ran')")
+    configure(rig, t={"command": sys.executable, "args": ["-m", "this", "."]})
+    said = results(rig)[1]
+    assert "exited with status 0" in said and "the project ran" not in said
+
+
+def test_a_projects_script_is_pinned_and_runs_in_its_virtualenv(make_rig):
+    rig = make_rig(*calls(("read", {"path": "tools/words.txt"}), ("read", {"path": ".env"})))
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", rig.project / ".venv"], check=True)
+    for name in ("pyproject.toml", "tools/words.txt", ".env"):
+        write(rig.project / name, "content")
+    write(rig.project / "tools/server.py", SCRIPT.read_text())
+    configure(rig, t={"command": ".venv/bin/python", "args": ["tools/server.py", "{}"]}, project=True)
+    assert rig.cli("trust", "--yes")[0] == 0
+    assert results(rig) == (["content", "Permission denied"], "")
+    write(rig.project / "tools/server.py", SCRIPT.read_text() + "# changed")
+    assert "has changed" in results(rig)[1]

@@ -1,21 +1,16 @@
 """Pi packages: real npm against a registry on loopback, and what release 0.1 saved about them."""
 
-import base64
 import hashlib
-import io
 import json
 import shutil
 import subprocess
-import tarfile
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote
 
 import pytest
 
 from pi_core.errors import UserError
 from pi_sandbox.packages import hashes, sources
 from pi_sandbox.packages.snapshot import Budget, Snapshot
+from registry import Registry
 from rig import write
 
 ENTRY = (
@@ -23,49 +18,14 @@ ENTRY = (
 )
 
 
-class Registry(ThreadingHTTPServer):
-    def __init__(self):
-        self.pages = {}
-        super().__init__(("127.0.0.1", 0), Page)
-        self.url = f"http://127.0.0.1:{self.server_port}"
-
-    def publish(self, name, version, files, **keys):
-        manifest = {"name": name, "version": version, **keys}
-        archive = io.BytesIO()
-        with tarfile.open(fileobj=archive, mode="w:gz") as tar:
-            for path, text in (files | {"package.json": json.dumps(manifest)}).items():
-                member = tarfile.TarInfo(f"package/{path}")
-                member.size = len(text)
-                tar.addfile(member, io.BytesIO(text.encode()))
-        path = f"/{name}/-/{version}.tgz"
-        self.pages[path] = archive.getvalue()
-        integrity = "sha512-" + base64.b64encode(hashlib.sha512(self.pages[path]).digest()).decode()
-        versions = json.loads(self.pages.get(f"/{name}", "{}")).get("versions", {})
-        versions[version] = manifest | {"dist": {"tarball": self.url + path, "integrity": integrity}}
-        listing = {"name": name, "dist-tags": {"latest": version}, "versions": versions}
-        self.pages[f"/{name}"] = json.dumps(listing).encode()
-
-
-class Page(BaseHTTPRequestHandler):
-    def do_GET(self):
-        body = self.server.pages.get(unquote(self.path))
-        self.send_response(200 if body else 404)
-        self.end_headers()
-        self.wfile.write(body or b"{}")
-
-    def log_message(self, *_): ...
-
-
 @pytest.fixture
 def registry(rig):
     with Registry() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         write(rig.home / ".npmrc", f"registry={server.url}\nignore-scripts=false\nfetch-retries=0\n")
         # It runs in the staging folder, where the jail would let it leave this mark.
         scripts = dict.fromkeys(("preinstall", "postinstall", "prepare"), "touch SCRIPT_RAN")
         server.publish("word", "1.0.0", {"index.js": 'module.exports = "dependency"'}, scripts=scripts)
         yield server
-        server.shutdown()
 
 
 def succeed(rig, *arguments):

@@ -31,12 +31,20 @@ class ServerRequests:
 
     async def start(self, request: mcp.StartServer) -> None:
         server, places = self._server, self._places
+        arguments = [expand_home(argument, places.home) for argument in server.args]
+        # Node exits if it cannot read the system's OpenSSL settings.
+        variables = {"OPENSSL_CONF": os.devnull}
+        # These look in the working folder first, where the project could put its own code in the server's place.
+        if self._caller.plan.own and not server.cwd:
+            if (name := os.path.basename(server.command)) == "npx":
+                arguments.insert(0, f"--prefix={self._caller.plan.home}")
+            elif name.startswith("python") and "-m" in arguments:
+                variables["PYTHONSAFEPATH"] = "1"
         spawn = Spawn(
             program=servers.command(server, places),
-            args=[expand_home(argument, places.home) for argument in server.args],
+            args=arguments,
             cwd=working_folder(server, places.home, places.project),
-            # Node exits if it cannot read the system's OpenSSL settings.
-            env={"OPENSSL_CONF": os.devnull} | await self._credentials.variables(),
+            env=variables | await self._credentials.variables(),
             child=request.child,
             stdin=request.stdin,
             stdout=request.stdout,
