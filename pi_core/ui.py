@@ -73,6 +73,9 @@ class Ui:
         """What a built-in command has to say. A unified diff is coloured where there are colours."""
         self.notify(None, visible(text) if kind == "diff" else text)
 
+    def emit(self, record: dict[str, object]) -> None:
+        """A record of the host's own, with a `type`, for the programs that read JSON and RPC mode."""
+
     def set_footer(self, key: str, text: str | None) -> None:
         """A few words of the host's own, such as "2 jobs". None removes them."""
 

@@ -22,3 +22,6 @@ class JsonMode(PrintMode):
 
     def show(self, text: str, kind: TextKind = "text") -> None:
         write_record(self.output, {"type": "command_output", "kind": kind, "text": text})
+
+    def emit(self, record: dict[str, object]) -> None:
+        write_record(self.output, record)

@@ -44,6 +44,9 @@ class RpcUi(Headless):
     def show(self, text: str, kind: TextKind = "text") -> None:
         self._request(None, "notify", message=text, notifyType="info", kind=kind)
 
+    def emit(self, record: dict[str, object]) -> None:
+        write_record(self.output, record)
+
     def set_footer(self, key: str, text: str | None) -> None:
         self._request(None, "setStatus", statusKey=key, statusText=text)
 

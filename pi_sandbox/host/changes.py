@@ -56,7 +56,8 @@ class Changes(RunObserver):
         recorded = await anyio.to_thread.run_sync(history.load, folder)
         if recorded and recorded.changes:
             changed = f"Changed {report.summary(recorded.changes, str(self._places.project))}."
-            if self._ui.has_ui:
+            self._ui.emit({"type": "files_changed", "run": recorded.run.id, "message": changed})
+            if self._ui.mode == "tui":
                 self._ui.show(f"{changed} /diff shows it, /undo takes it back.")
             else:
                 self._ui.notify(None, f"{changed} See `pi-sandbox diff` and `undo`.")

@@ -153,8 +153,9 @@ def test_through_rpc_and_the_command_line(make_rig):
         write(rig.project / name, "old\n")
     client = Rpc(rig, answers=[{"confirmed": False}, {"confirmed": True}])
     client.call({"type": "prompt", "message": "go"})
-    assert client.notices() == ["Changed 2 files (1 modified, 1 deleted: a, b). /diff shows it, /undo takes it back."]
-    assert "-old\n+new\n" in rig.cli("diff")[1]
+    (told,) = (record for record in client.records if record["type"] == "files_changed")
+    assert told["message"] == "Changed 2 files (1 modified, 1 deleted: a, b)." and not client.notices()
+    assert "-old\n+new\n" in rig.cli("diff", told["run"])[1]
     assert "Add --yes" in rig.cli("undo")[2]
     for after in (["a"], ["a", "b"]):
         client.call({"type": "prompt", "message": "/undo"})
