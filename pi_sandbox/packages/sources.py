@@ -29,7 +29,7 @@ def normalize(text: str) -> str:
     url = re.sub(r"^git:(?!//)", "" if re.fullmatch(_URL, text[4:]) else "https://", text)
     if not url.isprintable() or re.match(r"https?://[^/]*@|\w+://[^/]*:[^/]*@", url):
         raise UserError("That URL holds a login or a control character. Use a git credential helper, or SSH.")
-    if not re.fullmatch(_URL, url):
+    if not re.fullmatch(_URL, url) or re.fullmatch(r"\w+://[^/]*/?", url):
         raise UserError(f"{one_line(text)!r} is not a git source. Write git:HOST/PATH[@REF], or an https or ssh URL.")
     return "#".join(filter(None, split_ref(url)))
 

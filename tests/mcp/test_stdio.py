@@ -179,7 +179,7 @@ def test_the_commands(rig):
     )
     entry = stdio(rig, "--url", "-l")
     assert "[tools]" in rig.cli("mcp", "add", "t", "--env", "A=b", "--", entry["command"], *entry["args"])[1]
-    assert rig.cli("mcp", "add", "gone", "--", "no-such-program")[0] == 0
+    assert rig.cli("mcp", "add", "gone", "--cwd", ".", "no-such-program", "-y")[0] == 0
     saved = json.loads((rig.agent / "mcp.json").read_text())
     assert saved["other"] == 1 and saved["mcpServers"]["t"] == entry | {"env": {"A": "b"}}
     code, out, _ = rig.cli("mcp", "list", "--json")

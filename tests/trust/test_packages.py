@@ -117,6 +117,11 @@ def test_an_npm_source_is_a_name_in_the_registry(spec):
         sources.normalize(f"npm:{spec}")
 
 
+def test_a_git_source_needs_a_path():
+    with pytest.raises(UserError, match="not a git source"):
+        sources.normalize("git:kit")
+
+
 def test_what_0_1_saved_for_each_entry_becomes_the_packages(world):
     agent, state = world.places.agent_dir, world.places.state
     kit = agent / "npm/node_modules/kit"

@@ -24,14 +24,10 @@ _OAUTH = {
 
 
 def main(argv: list[str]) -> int:
-    # What follows `--` is the server's, whatever it looks like.
-    ours, command = (argv[: argv.index("--")], argv[argv.index("--") + 1 :]) if "--" in argv else (argv, [])
-    parser = _parser()
-    arguments, rest = parser.parse_known_args(ours or ["list"])
-    if (rest or command) and (arguments.action != "add" or any(word.startswith("-") for word in rest)):
-        parser.error(f"unrecognized arguments: {' '.join(rest or command)}. A server's command goes after --")
+    ours, command = _split(argv) if argv[:1] == ["add"] else (argv or ["list"], [])
+    arguments = _parser().parse_args(ours)
     if arguments.action == "add":
-        _add(arguments, rest + command)
+        _add(arguments, command)
     elif arguments.action == "remove":
         _remove(arguments)
     else:
@@ -39,6 +35,17 @@ def main(argv: list[str]) -> int:
 
         return run(arguments)
     return 0
+
+
+def _split(argv: list[str]) -> tuple[list[str], list[str]]:
+    """Our arguments, and the server's command, which starts after `--` or at the first word after its name."""
+    words, is_value = 0, False
+    for index, word in enumerate(argv):
+        words += not (is_value or word.startswith("-"))
+        if word == "--" or words == 3:
+            return argv[:index], argv[index + (word == "--") :]
+        is_value = not is_value and word.startswith("--") and "=" not in word and word != "--local"
+    return argv, []
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -1,7 +1,10 @@
 """One permission that an act needs."""
 
+import os
 from typing import NamedTuple
 
+from pi_sandbox.kernel.paths import within
+from pi_sandbox.places import Places
 from pi_sandbox.trust.permissions import Refused
 
 
@@ -16,3 +19,18 @@ class Need(NamedTuple):
 
     def refusal(self) -> Refused:
         return Refused(self.permission, self.what)
+
+
+def write_grant(path: str, places: Places, *, is_folder: bool = False) -> str:
+    """Only what exists can be granted, so a new file needs its folder, unless that is the whole home."""
+    folder = os.path.dirname(path)
+    is_itself = is_folder or os.path.lexists(path) or within(places.home, folder)
+    return f"write:{as_granted(path if is_itself else folder, places)}"
+
+
+def as_granted(path: str, places: Places) -> str:
+    """As a person would write it in a grant."""
+    if within(path, places.project):
+        relative = os.path.relpath(path, places.project)
+        return path if relative.startswith("~") else relative
+    return os.path.normpath(f"~/{os.path.relpath(path, places.home)}") if within(path, places.home) else path

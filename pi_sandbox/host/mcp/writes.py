@@ -4,14 +4,12 @@ In a folder that it was given, the gate holds the call while the user answers. A
 by the time that we hear of it, so a yes takes a new start of the server.
 """
 
-import os
 from collections.abc import Callable
 
 from pi_core.text import one_line
 from pi_sandbox.host.caller.grants import Grants
-from pi_sandbox.host.caller.need import Need
+from pi_sandbox.host.caller.need import Need, write_grant
 from pi_sandbox.host.gates import GateOwner
-from pi_sandbox.kernel.paths import within
 from pi_sandbox.places import Places
 from pi_sandbox.trust.permissions import Refused
 from pi_sandbox.wire.gate import Question, Refusal
@@ -48,16 +46,8 @@ class ServerWrites:
         paths, self._refused = self._refused, []
         held = self._grants.held
         for path in paths:
-            await self._allows(self._need(path))
+            await self._allows(Need(write_grant(path, self._places), f"writing {one_line(path, 500)}", lasting=True))
         return self._grants.held != held
-
-    def _need(self, path: str) -> Need:
-        """A new file's name may be a temporary one, so its folder is asked for, unless that holds too much."""
-        places, folder = self._places, os.path.dirname(path)
-        is_broad = within(places.home, folder) or within(places.project.parent, folder)
-        target = path if os.path.lexists(path) or is_broad else folder
-        spelt = os.path.relpath(target, places.project) if within(target, places.project) else target
-        return Need(f"write:{spelt}", f"writing {one_line(path, 500)}", lasting=True)
 
     async def _allows(self, need: Need) -> bool:
         if not (allowed := await self._grants.allows(need)):

@@ -11,7 +11,7 @@ from typing import Any
 
 from pi_core.text import one_line
 from pi_sandbox.host.caller.caller import Caller
-from pi_sandbox.host.caller.need import Need
+from pi_sandbox.host.caller.need import Need, as_granted, write_grant
 from pi_sandbox.kernel.paths import within, within_any
 from pi_sandbox.places import Places
 from pi_sandbox.wire import requests as r
@@ -80,21 +80,8 @@ class AccessRequests:
                 self._caller.reporter.report("files", f"{what} is not allowed: it is protected, and no grant opens it")
             return None
         if request.write:
-            return Need(f"write:{self._spelt(self._to_write(path, request.folder))}", what, lasting=True)
-        return Need(f"read:{self._spelt(path)}", what, lasting=True)
-
-    def _to_write(self, path: str, is_folder: bool) -> str:
-        """Only what exists can be granted, so a new file needs its folder, unless that is the whole home."""
-        folder = os.path.dirname(path)
-        return path if is_folder or os.path.lexists(path) or within(self._places.home, folder) else folder
-
-    def _spelt(self, path: str) -> str:
-        """As a person would write it in a grant."""
-        places = self._places
-        if within(path, places.project):
-            relative = os.path.relpath(path, places.project)
-            return path if relative.startswith("~") else relative
-        return os.path.normpath(f"~/{os.path.relpath(path, places.home)}") if within(path, places.home) else path
+            return Need(write_grant(path, self._places, is_folder=request.folder), what, lasting=True)
+        return Need(f"read:{as_granted(path, self._places)}", what, lasting=True)
 
     def _is_news(self, subject: str) -> bool:
         is_news = subject not in self._reported and len(self._reported) < _MAX_PATHS
