@@ -124,7 +124,10 @@ class Files:
             self._umasks, self._umasks_expire = {}, now + _UMASK_SECONDS
         if (umask := self._umasks.get(call.thread)) is None:
             with open(f"/proc/{call.thread}/status", "rb", buffering=0) as status:
-                umask = self._umasks[call.thread] = int(status.read(200).partition(b"\nUmask:")[2].split()[0], 8)
+                digits = status.read(200).partition(b"\nUmask:\t")[2][:4]
+            if not digits:  # The caller has just been killed.
+                raise failure(errno.ESRCH)
+            umask = self._umasks[call.thread] = int(digits, 8)
         if umask != self._umask:
             os.umask(umask)
             self._umask = umask
@@ -209,6 +212,9 @@ class Files:
             raise failure(errno.ENOENT)
         if stat.S_ISDIR(status.st_mode) == bool(flags & AT_REMOVEDIR):
             if flags & AT_REMOVEDIR:
+                # Git tries to remove folders that it expects to be full. That is nothing to report or ask about.
+                if (place.guard or rules.guards.pin_on(entry.path)) and entries(entry.handle):
+                    raise failure(errno.ENOTEMPTY)
                 rules.check_folder_removal(entry)
             rules.check_removal(entry, place)
             rules.record_loss(place, entry.path, status, entry.handle, in_place=False)

@@ -115,6 +115,18 @@ signal.setitimer(signal.ITIMER_REAL, 0)
     assert await make_box(mode=mode).sh(python(program)) == "(no output)"
 
 
+async def test_callers_that_die_in_a_call_leave_the_gate_running(make_box):
+    program = """
+import os, time
+for n in range(150):
+    if not (child := os.fork()):
+        while True:
+            os.umask(0o22); os.close(os.open(f"/proc/self/cwd/f{n}", os.O_CREAT | os.O_WRONLY)); os.unlink(f"f{n}")
+    time.sleep(0.002); os.kill(child, 9)
+"""
+    assert await make_box().sh(python(program)) == "(no output)"
+
+
 CHURN = "for n in $(seq 40); do echo $n >> a$n; echo $n > n$n; rm b$n; mv d$n e$n; done; touch done; sleep 60"
 
 

@@ -101,6 +101,12 @@ async def test_a_worktree_cannot_be_led_to_other_settings(make_box, mode, repo, 
     assert await box.works("ln -s $XDG_CACHE_HOME/nested other")
 
 
+async def test_removing_a_full_folder_just_fails(make_box, repo):
+    write(repo / ".git/hooks/pre-commit", "true")
+    output = await make_box(answers=[]).sh("rmdir .git .git/hooks $PWD")
+    assert output.count("not empty") == 3 and "[Sandbox" not in output
+
+
 async def test_installing_a_hook_asks_once(make_box, mode, repo):
     box = make_box(mode=mode, answers=[True, False])
     install = "echo true > .git/hooks/pre-commit && echo true > .git/hooks/pre-push"
