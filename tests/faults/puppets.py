@@ -73,9 +73,7 @@ class Nursery(Zygote):
         self._host = host
 
     def _spawn(self, job, fds):
-        host = self._host
-        host.puppets.append(host.make_puppet(host, os.dup(fds[3]), os.dup(fds[4])))
-        return host.puppets[-1]
+        return self._host.spawn(job, fds)
 
     def close(self):
         for puppet in self._host.puppets:
@@ -109,6 +107,8 @@ class Screen(Ui):
 class Host:
     """A context manager. `own` and `project` name the extensions, and `make_puppet` stands in for each worker."""
 
+    script = SCRIPT
+
     def __init__(self, make_puppet, own=("a",), project=(), grants=(), ui=None):
         self.make_puppet, self._own, self._project, self._grants = make_puppet, own, project, list(grants)
         self.ui, self.probe = ui or Screen(), Probe()
@@ -139,13 +139,13 @@ class Host:
         for folder, names in ((places.agent_dir, self._own), (places.project / ".pi", self._project)):
             for name in names:
                 write(folder / "extensions" / f"{name}.py", "")
-        write(self.root / "script.json", json.dumps(SCRIPT))
+        write(self.root / "script.json", json.dumps(self.script))
         admission = AdmissionOptions(approve=True, grants=self._grants)
         return Config(places=places, model=f"replay:{self.root}/script.json", admission=admission)
 
     async def _live(self, config):
         async with assemble(config, lambda _: self.ui, Nursery(self)) as (self.agent, self.supervisor):
-            self.agent.toolset.builtin = {"probe": self.probe}
+            self.agent.toolset.builtin = self.tools()
             self._context = copy_context()
             try:
                 await self.agent.lifecycle.start()
@@ -159,6 +159,13 @@ class Host:
         self.until(self._main.done)
         self._main.result()
         self.settle()
+
+    def tools(self):
+        return {"probe": self.probe}
+
+    def spawn(self, job, fds):
+        self.puppets.append(self.make_puppet(self, os.dup(fds[3]), os.dup(fds[4])))
+        return self.puppets[-1]
 
     # For tests.
 

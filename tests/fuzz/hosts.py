@@ -24,7 +24,7 @@ from pi_sandbox.wire.history import ContextPatch
 
 # No files, programs or network: nothing that the fuzzer makes up may leave this process.
 POWERS = "wild=steer,tools,rewrite,provider,control,model,bus:a"
-_shape = cache(type_info)
+shape = cache(type_info)
 
 
 def frame(data):
@@ -55,6 +55,7 @@ class Wild(Puppet):
     """Hears every event, and answers and asks whatever the fuzzer's bytes say."""
 
     handlers = {name: [0] for name in RULES}
+    kinds = list(REQUESTS)
 
     def answer(self, name, call):
         source = self.host.source
@@ -63,7 +64,7 @@ class Wild(Puppet):
         for _ in range(source.pick([0, 0, 1, 3])):
             self.ask_something(source)
         if name == "RunTool":
-            return source.like(_shape(ToolResult))
+            return source.like(shape(ToolResult))
         if name != "Handle" or not source.below(2):
             return None
         event = call["event"]
@@ -73,13 +74,13 @@ class Wild(Puppet):
         if (editable := [field for field in rule.in_place if field in event]) and source.below(2):
             field = source.pick(editable)
             return {field: source.mutated(event[field])}
-        return rule.result and source.like(_shape(ContextPatch if "history" in call else rule.result))
+        return rule.result and source.like(shape(ContextPatch if "history" in call else rule.result))
 
     def ask_something(self, source):
-        kind = source.pick(list(REQUESTS))
+        kind = source.pick(self.kinds)
         source.words += [entry.id for entry in self.host.agent.session.entries[-1:]]
         call_id = source.below(64)
-        data = frames.pack(frames.CALL, call_id, kind.__name__, source.like(_shape(kind)))
+        data = frames.pack(frames.CALL, call_id, kind.__name__, source.like(shape(kind)))
         self._send(bytearray(source.damaged(data)) if source.rarely() and source.below(2) else data)
         if source.rarely():
             self.send("", None, call_id, frames.CANCEL)
@@ -89,7 +90,7 @@ class Terminal(Screen):
     mode, has_ui = "tui", True
 
 
-def _describe(process, name, error, answered, describe=Process.describe):
+def noting_crashes(process, name, error, answered, describe=Process.describe):
     if not isinstance(error, UserError | frames.WireError):
         process.child.host.crashes.append((name, error))
     return describe(process, name, error, answered)
@@ -101,7 +102,7 @@ def requests(data):
     powerful = source.below(2)
     host = Host(Wild, own=(), project=["wild"], grants=[POWERS] * powerful, ui=Terminal())
     host.source = source
-    with patch.object(Process, "describe", _describe), host:
+    with patch.object(Process, "describe", noting_crashes), host:
         agent = host.agent
         agent.subscribe(lambda event: write_event(SimpleNamespace(write=json.loads, lagging=False), event))
         agent.settings.compaction.keep_recent_tokens = 1
@@ -111,7 +112,10 @@ def requests(data):
             assert len(host.probe.ran) <= 1 and len(bodies) == 2
             assert [_as_compared(body) for body in bodies] == expected
         _afterwards(host, source)
-        session = agent.session
+        reopens_whole(agent.session)
+
+
+def reopens_whole(session):
     if session.path.exists():
         reopened = Session.read(session.path)
         assert not reopened.damaged

@@ -9,12 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from fuzz import hosts, parsers
+from fuzz import hosts, jails, parsers
 from rig import write
 
 TARGETS = {
     "frame": hosts.frame,
     "requests": hosts.requests,
+    "brokers": jails.brokers,
+    "gate": jails.gate,
     "stream": parsers.stream,
     "manifest": parsers.manifest,
     "session": parsers.session,
@@ -24,7 +26,7 @@ SECONDS = os.environ.get("PI_SANDBOX_TEST_FUZZ")
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_seeded_bytes(name):
-    for seed in range(40 if name == "requests" else 300):
+    for seed in range({"requests": 40, "brokers": 20, "gate": 20}.get(name, 300)):
         chance = random.Random(seed)
         data = chance.randbytes(chance.randrange(8 if name == "frame" else 600))
         try:
