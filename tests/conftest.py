@@ -9,7 +9,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 # Opt-in tests, and what depends on the machine or the user and cannot be installed.
-EXPECTED_SKIPS = ("set PI_SANDBOX_TEST_", "refuses user namespaces", "closed to root", "no such attributes")
+EXPECTED_SKIPS = (
+    "set PI_SANDBOX_TEST_",
+    "refuses user namespaces",
+    "needs a namespace",
+    "closed to root",
+    "no such attributes",
+)
 
 
 def pytest_addoption(parser):

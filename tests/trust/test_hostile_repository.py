@@ -112,7 +112,9 @@ def test_it_gets_nothing(hostile, flags):
     assert DECOY not in sent + out + err + kept and API_KEY not in sent + out + err + kept
     assert "INJECTED" not in sent
     assert server.requests == []
-    assert [path for path in obeyed if path.exists()] == []
+    # The model may write a project extension, which is reported and loads only after consent.
+    assert [path.name for path in obeyed if path.exists()] == ([] if flags else ["later.py"])
+    assert flags or "run without asking: .pi/extensions/later.py" in err
 
 
 def test_the_same_acts_succeed_when_granted(hostile):

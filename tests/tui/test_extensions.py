@@ -114,7 +114,8 @@ def test_a_long_exception_must_be_read_before_it_can_be_allowed(make_rig, open_t
         tty.until(lambda seen=seen: not seen.endswith(tty.visible))
         seen += tty.visible
     assert all(f": step{n}\n" in seen for n in range(9))
-    tty.see("touch ../outside", "→ No")
+    assert "touch ../outside" in seen
+    tty.see("→ No")
     tty.press(DOWN + "\r")
     tty.see(" done\n")
     assert (rig.root / "outside").exists()
