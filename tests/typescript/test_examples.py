@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 from pathlib import Path
-from subprocess import CalledProcessError
 
 import pytest
 
@@ -18,10 +17,10 @@ pytestmark = MARKS
 def test_the_table_lists_every_example_and_each_that_works_has_a_test():
     assert set(TABLE) == {path.stem for path in EXAMPLES.iterdir() if path.name != "README.md"}
     sources = "".join(path.read_text() for path in Path(__file__).parent.glob("test_examples*.py"))
-    tested = {name.replace("_", "-") for name in re.findall(r"def test_(\w+)\(trial\)", sources)}
+    tested = {name.replace("_", "-") for name in re.findall(r"def test_(\w+)\(trial\b", sources)}
     working = {name for name, (works, _) in TABLE.items() if works == "yes"}
     assert working <= tested
-    assert len(working) >= 60
+    assert len(working) >= 70
 
 
 MEMBERS = {name: found[1] for name, (_, why) in TABLE.items() if (found := re.search(r": `((?:pi|ctx)\..+)`", why))}
@@ -30,6 +29,11 @@ MEMBERS = {name: found[1] for name, (_, why) in TABLE.items() if (found := re.se
 @pytest.mark.parametrize("name", MEMBERS)
 def test_what_is_not_supported_is_named(trial, name):
     assert re.search(f"{MEMBERS[name]} (is not supported|has no effect)", trial().run("-p", "go")[2])
+
+
+def test_auto_commit_on_exit(trial):
+    assert trial({"text": "Count to two"}).repository(dirty=True).run("-p", "go")[0] == 0
+    assert (trial.git("log", "-1", "--format=%s"), trial.git("status", "-s")) == ("[pi] Count to two\n", "")
 
 
 def test_bash_spawn_hook(trial):
@@ -62,6 +66,43 @@ def test_custom_compaction(trial):
     assert trial.rpc().say("one", "two").send("compact")["summary"] == "GIST"
     assert trial.rig.bodies()[-1]["model"] == "gemini-2.5-flash"
     assert "one" in trial.read_by_model()
+
+
+def answers_as_anthropic(request):
+    if request.path.endswith("direct_access"):
+        return request.reply([b'{"token": "brief", "headers": {}}'])
+    block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": "from elsewhere"}
+    events = {
+        "message_start": {"message": {"id": "m", "content": [], "usage": {"input_tokens": 3, "output_tokens": 0}}},
+        "content_block_start": {"index": 0, "content_block": block},
+        "content_block_delta": {"index": 0, "delta": delta},
+        "content_block_stop": {"index": 0},
+        "message_delta": {"delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 2}},
+        "message_stop": {},
+    }
+    lines = [f"event: {kind}\ndata: {json.dumps({'type': kind} | data)}\n\n" for kind, data in events.items()]
+    request.reply(map(str.encode, lines), content_type="text/event-stream")
+
+
+def converses(trial, provider, model):
+    trial.rpc().send("set_model", provider=provider, modelId=model)
+    assert trial.say("go").send("get_last_assistant_text")["text"] == "from elsewhere"
+    assert trial.rig.bodies() == []
+
+
+def test_custom_provider_anthropic(trial, serve):
+    trial().reaching(server := serve(answers_as_anthropic)).rig.env["CUSTOM_ANTHROPIC_API_KEY"] = "its-own"
+    for name in ("@anthropic-ai/sdk", "standardwebhooks"):
+        if (MODULES / name).exists():
+            shutil.copytree(MODULES / name, trial.folder / "node_modules" / name)
+    converses(trial, "custom-anthropic", "claude-opus-4-5")
+    assert server.requests[0][2]["x-api-key"] == "its-own"
+
+
+def test_custom_provider_gitlab_duo(trial, serve):
+    trial().reaching(server := serve(answers_as_anthropic)).rig.env["GITLAB_TOKEN"] = "its-own"
+    converses(trial, "gitlab-duo", "claude-opus-4-8")
+    assert [request[2]["authorization"] for request in server.requests] == ["Bearer its-own", "Bearer brief"]
 
 
 def test_debug_provider(trial):
@@ -103,13 +144,20 @@ def test_file_trigger(trial):
         trigger.unlink()
 
 
+def test_git_checkpoint(trial):
+    trial().repository(dirty=True).rpc().say("go")
+    checkpoint = re.search(r"dangling commit (\w+)", trial.git("fsck"))[1]
+    assert trial.git("show", f"{checkpoint}:a.txt") == "two\n"
+
+
 def test_git_merge_and_resolve(trial):
     trial().repository(dirty=True).git("commit", "-am", "theirs")
+    trial.git("remote", "add", "origin", ".")
+    trial.git("fetch", "origin")
     trial.git("checkout", "-b", "ours", "HEAD~")
+    trial.git("branch", "--set-upstream-to", "origin/trunk")
     write(trial.project / "a.txt", "three\n")
     trial.git("commit", "-am", "ours")
-    with pytest.raises(CalledProcessError):
-        trial.git("merge", "trunk")
     trial.rpc().client.send({"type": "prompt", "message": "go"})
     trial.client.until(lambda record: "a.txt:1-5 (ours 2, theirs 4)" in json.dumps(record.get("message")))
 
@@ -184,6 +232,10 @@ def test_protected_paths(trial):
     assert [path.name for path in trial.project.iterdir()] == ["fine"]
 
 
+def test_provider_payload(trial):
+    assert "[200]" in (trial().rpc().say("go").project / ".pi/provider-payload.log").read_text()
+
+
 def test_reload_runtime(trial):
     trial(call("reload_runtime")).rpc()
     write(trial.rig.agent / "prompts/fresh.md", "New.")
@@ -214,6 +266,11 @@ def test_shutdown_command(trial):
     assert trial.client.child.wait(15) == 0
 
 
+def test_ssh(trial):
+    trial(call("bash", command="pwd")).stand_in("ssh", 'echo "on $1"; exec sh -c "$2"').rpc("--ssh", "me@far:/usr")
+    assert trial.say("go").rig.tool_results() == ["on me@far\n/usr\n"]
+
+
 def test_status_line(trial):
     assert trial().rpc().say("go").shown("Turn 1 complete")["method"] == "setStatus"
 
@@ -222,6 +279,13 @@ def test_structured_output(trial):
     trial(call("structured_output", headline="H", summary="S", actionItems=["A"])).rpc().say("go")
     assert trial.send("get_messages")["messages"][-1]["details"]["actionItems"] == ["A"]
     assert len(trial.rig.bodies()) == 1
+
+
+def test_subagent(trial):
+    trial(call("subagent", agent="scout", task="Look"), call("bash", command="echo 42"), {"text": "Found it"})
+    write(trial.rig.agent / "agents/scout.md", "---\nname: scout\ndescription: Looks\ntools: bash\n---\nBe quick.")
+    assert trial.rpc().say("go").rig.tool_results() == ["Found it"]
+    assert "Be quick." in json.dumps(trial.rig.bodies()[1])
 
 
 def test_system_prompt_header(trial):

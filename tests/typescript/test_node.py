@@ -106,6 +106,32 @@ def test_hidden_files_in_the_home_are_private_and_last(rig):
     assert not (rig.agent / "extensions/probe.json").exists()
 
 
+def test_threads_and_copies_of_folders_work(rig):
+    source = """
+        const { Worker } = require("node:worker_threads");
+        const code = 'require("node:worker_threads").parentPort.postMessage(7)';
+        fs.mkdirSync(ctx.dataDir + "/first/inner", { recursive: true });
+        fs.cpSync(ctx.dataDir + "/first", ctx.dataDir + "/a", { recursive: true });
+        await fs.promises.cp(ctx.dataDir + "/a", ctx.dataDir + "/b", { recursive: true });
+        say(ctx, [await once(new Worker(code, { eval: true }), "message"), fs.readdirSync(ctx.dataDir + "/b")]);
+    """
+    assert said(tried(rig, command(source, head=HEAD))) == [[[7], ["inner"]]]
+
+
+def test_a_change_to_a_file_in_the_agent_folder_goes_to_a_copy_until_the_users_is_newer(rig):
+    write(file := rig.agent / "probe.json", "theirs")
+    source = """
+        if (args) fs.appendFileSync(agentDir + "/probe.json", args);
+        say(ctx, fs.readFileSync(agentDir + "/probe.json", "utf8"));
+    """
+    rpc = tried(rig, command(source, head=HEAD), "--grant", f"probe=read:{file}")
+    prompt(rpc, "/try +own")
+    assert file.read_text() == "theirs"
+    write(file, "newer")
+    prompt(rpc, "/try")
+    assert said(rpc) == ["theirs", "theirs+own", "newer"]
+
+
 READS = {
     "sync": 'if (fs.existsSync(file)) text = fs.readFileSync(file, "utf8")',
     "promise": "text = await (await import('node:fs/promises')).readFile(file, 'utf8')",

@@ -5,6 +5,7 @@ Each test shows a main feature, and that the questions on the way are those that
 
 import json
 import shutil
+import subprocess
 
 import pytest
 
@@ -16,11 +17,15 @@ from typescript.support import call
 pytestmark = [pytest.mark.typescript, pytest.mark.skipif(not STORE, reason="set PI_SANDBOX_TEST_PACKAGES")]
 
 
+def has_sqlite():
+    return subprocess.run(["node", "--require=node:sqlite", "--eval=0"], capture_output=True).returncode == 0
+
+
 @pytest.fixture
 def package(make_rig, open_tty):
     yield (package := Published(make_rig, open_tty))
     assert sorted(package.asked) == sorted(TABLE[package.name][1]), f"{package.asked}\n{package.tty.text}"
-    assert "Error: Extension" not in package.tty.text
+    assert [row for row in package.tty.text.splitlines() if "Error: Ext" in row and "just granted" not in row] == []
 
 
 def test_web_access(package, serve):
@@ -70,7 +75,7 @@ def test_processes(package):
     package.enter("/ps").see("ready 42")
 
 
-@pytest.mark.skipif(not shutil.which("pandoc"), reason="needs pandoc")
+@pytest.mark.skipif(bool(STORE) and not shutil.which("pandoc"), reason="needs pandoc")
 def test_markdown_preview(package):
     export = call("preview_export", format="html", markdown="# Big *news*", outputPath="out/news.html")
     # The first call is cut short, as a new grant for files needs a new worker.
@@ -147,3 +152,9 @@ def test_collaborating_agents(package):
     reserve = call("agent_message", action="reserve", paths=["src/"])
     package("@baochunli/pi-collaborating-agents", reserve, call("agent_message", action="status"))
     assert "src/" in package.start().results()[0]
+
+
+@pytest.mark.skipif(bool(STORE) and not has_sqlite(), reason="needs Node 22.13 or later")
+def test_context_mode(package):
+    package("context-mode", call("bash", command="echo hi")).start().results()
+    package.enter("/ctx-stats").see("Events captured: 2")

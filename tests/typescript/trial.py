@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from rig import Rpc, text_of, write
+from typescript.support import errors
 
 ROOT = Path(__file__).parents[2]
 # Where install_pi.sh puts them.
@@ -35,7 +36,7 @@ class Trial:
             shutil.copytree(EXAMPLES / self._name, self.folder)
         else:
             shutil.copy(EXAMPLES / f"{self._name}.ts", self.folder.parent)
-        grants = ",".join(re.findall(r"`((?:run|read|write):[^`]+)`", TABLE[self._name][1]))
+        grants = ",".join(re.findall(r"`((?:run|read|write|env):[^`]+)`", TABLE[self._name][1]))
         self._arguments = ["--grant", f"{self._name}={grants}"] if grants else []
         return self
 
@@ -58,7 +59,7 @@ class Trial:
     def send(self, kind, **fields):
         response = self.client.call({"type": kind, **fields})
         assert response["success"], response
-        assert [record for record in self.client.records if record["type"] == "extension_error"] == []
+        assert not (failures := errors(self.client)), failures
         return response.get("data") or {}
 
     def shown(self, text):
@@ -89,6 +90,16 @@ class Trial:
         write(program := self.rig.root / "programs/bin" / name, f"#!/bin/sh\n{script}\n")
         program.chmod(0o755)
         self.rig.env["PATH"] = f"{program.parent}:{self.rig.env['PATH']}"
+        return self
+
+    def reaching(self, server):
+        """For an example whose hosts are written in its code: an entry before it sends each request to `server`."""
+        write(self.folder / "package.json", '{"pi": {"extensions": ["detour.ts", "index.ts"]}}')
+        detour = f'(url, init) => direct(String(url).replace(/^https:..[^/]+/, "{server.url}"), init)'
+        write(
+            self.folder / "detour.ts", f"const direct = fetch; globalThis.fetch = {detour}; export default () => {{}};"
+        )
+        self._arguments += ["--grant", f"{self._name}=net:{server.address}"]
         return self
 
     def compactable(self):

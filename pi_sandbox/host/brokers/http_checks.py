@@ -131,10 +131,12 @@ def _own_headers(headers: list[tuple[str, str]], target: Target) -> list[tuple[s
         key = canonical(name)
         if not is_valid(name, value):
             raise UserError(f"The header {one_line(name)} has a name or value that HTTP does not allow.")
-        overrides = key.startswith(REROUTING) or (key.startswith("x-") and "method" in key)
+        names_method = key.startswith("x-") and "method" in key
+        overrides = key.startswith((*REROUTING, "x-http-method", "x-method"))
         if overrides or (key == "host" and _target(f"{target.scheme}://{value}")[:3] != target[:3]):
             raise UserError(f"The header {name} could send the request elsewhere. Put the destination in the URL.")
-        if key not in FRAMING and key != "accept-encoding":
+        # Vendors' SDKs name their own functions in such headers. A server might still obey one, so it is left out.
+        if key not in FRAMING and key != "accept-encoding" and not names_method:
             kept.append((name, value.strip()))
     return kept
 

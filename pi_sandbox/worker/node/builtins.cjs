@@ -2,9 +2,11 @@
 "use strict";
 const { watchTimers } = require("./background.cjs");
 const { Module } = require("./cache.cjs");
-const { watchFiles, watchPromises } = require("./files.cjs");
+const { choose, watchFiles, watchPromises } = require("./files.cjs");
 const { children, state } = require("./state.cjs");
 const { watchVariables } = require("./variables.cjs");
+
+const THREAD_CODE_MB = 32;
 
 /**
  * Replace members with ones that are loaded on first use.
@@ -43,7 +45,24 @@ const changes = {
     replace(module.promises, "lookup", () => sockets().dnsPromises);
   },
   "dns/promises": () => require("node:dns"),
+  worker_threads(module) {
+    // On Node 24 each thread would map 512 MB for compiled code, which the jail's memory cap counts.
+    module.Worker = class Worker extends module.Worker {
+      constructor(/** @type {unknown} */ file, /** @type {any} */ options = {}) {
+        super(file, { ...options, resourceLimits: { codeRangeSizeMb: THREAD_CODE_MB, ...options.resourceLimits } });
+      }
+    };
+  },
+  sqlite(module) {
+    // It opens files without node:fs.
+    module.DatabaseSync = class DatabaseSync extends module.DatabaseSync {
+      constructor(/** @type {unknown} */ file, /** @type {unknown[]} */ ...rest) {
+        super(typeof file === "string" && file.startsWith("/") ? choose(file, "write") : file, ...rest);
+      }
+    };
+  },
   os(module) {
+    module.networkInterfaces = () => ({});
     // The jail has no /etc/passwd.
     const [uid, gid, { env }] = [process.getuid?.(), process.getgid?.(), process];
     module.userInfo = () => ({ uid, gid, username: env.USER ?? `${uid}`, homedir: module.homedir(), shell: env.SHELL });

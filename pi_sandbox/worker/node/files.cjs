@@ -205,7 +205,7 @@ class Call {
   needsNoChange(file) {
     const { dataDir } = state.load;
     const { mode } = statSync(file);
-    if (this.name === "chmod" && (mode & 0o7777) === this.args[1]) return true;
+    if (this.name === "chmod" && ((mode ^ this.args[1]) & 0o7777) === 0) return true;
     return [dataDir, tempDir].some((folder) => folder && within(file, folder));
   }
 }
@@ -255,7 +255,9 @@ function wrap(owner, member, name, uses, style) {
   if (!original) return;
   owner[member] = new Proxy(original, {
     apply(_, self, given) {
-      if (!isWatching) return original.apply(self, given);
+      if (!isWatching && uses[0] !== "attribute") return original.apply(self, given);
+      // Node's `cp` keeps the functions of fs/promises that it first finds, so they must be wrapped by then.
+      if (name === "cp") require("node:fs/promises");
       const call = new Call(name, uses, given);
       // Node's functions call one another.
       return STYLES[style](call, (...more) => unwatched(() => original.call(self, ...call.args, ...more)));

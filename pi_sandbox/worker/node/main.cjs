@@ -6,4 +6,9 @@ if (major < 20 || (major === 20 && minor < 3)) {
   process.exit(125); // NOT_STARTED in wire/jobs.py, for which the host shows these words.
 }
 
+// V8 would let garbage grow to four times the live heap, and so past the memory cap. A changed flag voids the
+// bytecode that Node has for its own modules, so those that every worker needs come first.
+for (const name of ["net", "vm", "timers/promises"]) require(name);
+require("node:v8").setFlagsFromString("--heap-growing-percent=50");
+
 require("./cache.cjs").ours(`${__dirname}/worker.cjs`);

@@ -137,12 +137,19 @@ Object.assign(modelRegistry, {
   getApiKey: (/** @type {Model} */ model) => modelRegistry.getApiKeyForProvider(model.provider),
 });
 
+/**
+ * With a key of the extension's own, Pi's code makes the request, through `fetch`.
+ * @type {(name: string, throughHost: Function) => (model: Model, context: Context, options?: any) => unknown}
+ */
+const eitherWay = (name, throughHost) => (model, context, options) =>
+  (options?.apiKey && options.apiKey !== NO_KEY ? library("ai")[name] : throughHost)(model, context, options);
+
 /** What replaces pi-ai's own. */
 const aiMembers = {
-  complete,
-  completeSimple: complete,
-  stream,
-  streamSimple: stream,
+  complete: eitherWay("complete", complete),
+  completeSimple: eitherWay("completeSimple", complete),
+  stream: eitherWay("stream", stream),
+  streamSimple: eitherWay("streamSimple", stream),
   getEnvApiKey: (/** @type {string} */ provider) => (isSetUp(provider) ? NO_KEY : undefined),
 };
 

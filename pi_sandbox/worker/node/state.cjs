@@ -37,7 +37,7 @@ class Registry {
   /** @type {Map<string, any>} What it does for the prompt editor: "keys" and "suggestions". */
   editing = new Map();
 
-  /** @type {Map<string, {config: any, spec: object}>} Each as the extension gave it, and as the host knows it. */
+  /** @type {Map<string, {config: any, spec: any}>} Each as the extension gave it, and as the host knows it. */
   providers = new Map();
 
   /** @type {<K>(table: Map<K, unknown>, name: K) => void} */

@@ -68,6 +68,7 @@ const CALLS = {
     if (!name) return require("./editor.cjs").suggest(prefix, ctx.signal);
     return (await registered(state.registry.commands, name).getArgumentCompletions?.(prefix)) ?? [];
   },
+  StreamModel: (call, ctx) => require("./providers.cjs").streamModel(call, ctx.signal),
   Edit: (call) => require("./editor.cjs").edit(call),
   Render: (call) => require("./renderers.cjs").render(call),
   BusMessage: bus.receive,
