@@ -10,6 +10,7 @@ from pathlib import Path
 from pi_core.sessions.session import Session
 from rig import text_of
 from scripted_model import render
+from soak.project import OPTIONS, churn, prepare, tree
 
 KILLS = int(os.environ.get("PI_SANDBOX_TEST_KILLS", 4))
 KILLS_PER_SESSION = 4
@@ -25,16 +26,30 @@ def setup(pi):
 """
 
 
-def test_each_session_reopens_whole_and_no_process_is_left(rig):
+def undo(rig, before):
+    """Whether the killed run had changed anything. It can be taken back, whatever the gate was doing."""
+    if tree(rig.project) == before:
+        return False
+    status, out, err = rig.cli("undo", "--yes")
+    assert status == 0 and tree(rig.project) == before, out + err
+    return True
+
+
+def test_each_session_reopens_whole_each_run_can_be_undone_and_no_process_is_left(rig):
     chance, numbers, host, last_body = random.Random(2), count(), rig.command, []
     rig.extension("notes.py", NOTES)
     rig.extension("stuck.py", STUCK)
+    prepare(rig)
+    before, undone = tree(rig.project), 0
 
     def reply(headers, body):
         last_body[:] = json.loads(body)["messages"]
-        command = "setsid sleep 60 >/dev/null 2>&1 & seq 2000"
-        calls = [] if text_of(last_body[-1]) == "stop" else [["bash", {"command": command}]]
-        return {}, render({"text": ["some ", "words"], "calls": calls}, next(numbers))
+        number = next(numbers)
+        late = f"(sleep 0.01; echo {number} > late; sleep 60) >/dev/null 2>&1 &"
+        command = f"setsid sleep 60 >/dev/null 2>&1 & {late} {churn(number)}; seq 2000"
+        calls = [["bash", {"command": command}], ["mcp__t__write", {"path": f"notes/{number % 3}"}]]
+        reply = {"text": ["some ", "words"], "calls": [] if text_of(last_body[-1]) == "stop" else calls}
+        return {}, render(reply, number)
 
     rig.model.take, checked, torn = reply, 0, 0
     for number in range(KILLS // KILLS_PER_SESSION):
@@ -43,12 +58,13 @@ def test_each_session_reopens_whole_and_no_process_is_left(rig):
             # One kill in four comes during start-up.
             moment = (chance.randrange(1, 80), chance.random() / 200) if kill != 1 else (0, chance.random() / 4)
             rig.command = [sys.executable, str(Path(__file__).with_name("killer.py")), *map(str, moment), *host]
-            status, out, err = rig.run("--mode", "json", "--session", str(path), "go")
+            status, out, err = rig.run(*OPTIONS, "--mode", "json", "--session", str(path), "go")
             assert (status, err) == (0, "")
+            rig.command = host
+            undone += undo(rig, before)
             records = [json.loads(line) for line in out.split("\n")[:-1]]
             shown += [record["message"] for record in records if record["type"] == "message_end"]
-        rig.command = host
-        assert rig.run("-p", "--session", str(path), "stop")[:2] == (0, "some words\n")
+        assert rig.run(*OPTIONS, "-p", "--session", str(path), "stop")[:2] == (0, "some words\n")
 
         # All that was shown as finished is stored, in order and on the branch, and every call has its result.
         session = Session.read(path)
@@ -57,5 +73,5 @@ def test_each_session_reopens_whole_and_no_process_is_left(rig):
         asked = [call["id"] for message in last_body for call in message.get("tool_calls", ())]
         assert asked == [message["tool_call_id"] for message in last_body if message["role"] == "tool"]
         checked, torn = checked + len(shown), torn + len(session.damaged)
-    print(f"\n{KILLS} kills: {checked} messages checked, {torn} lines torn by a kill and skipped")
-    assert checked and not list((rig.agent / "sandbox/tmp").iterdir())
+    print(f"\n{KILLS} kills: {checked} messages checked, {torn} lines torn and skipped, {undone} runs undone")
+    assert checked and undone and not list((rig.agent / "sandbox/tmp").iterdir())
