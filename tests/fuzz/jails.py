@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import socket
 from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -20,6 +21,7 @@ from pi_sandbox.host.extension.process import Process
 from pi_sandbox.wire import frames, mcp, tools
 from pi_sandbox.wire import gate as gate_messages
 from pi_sandbox.wire import requests as r
+from pi_sandbox.wire.peer import Peer
 from rig import write
 
 PROGRAM = "/bin/true"
@@ -30,7 +32,7 @@ SERVERS = [mcp.GetServer, mcp.StartServer, mcp.CallServer, mcp.OfferTools, mcp.R
 FROM_GATE = [
     kind
     for kind in vars(gate_messages).values()
-    if isinstance(kind, type) and issubclass(kind, Struct) and kind.__doc__.startswith("From the gate")
+    if isinstance(kind, type) and issubclass(kind, Struct) and str(kind.__doc__).startswith("From the gate")
 ]
 
 
@@ -164,8 +166,13 @@ def gate(data):
             host.crashes.append((name, error))
         return frames.Problem(str(error))
 
+    def resolve(name, port, *_, **__):
+        """The host only passes these on to the gate, which here connects to nothing."""
+        found = source.pick([[], ["127.0.0.1"], ["192.0.2.1", "::1"], ["10.0.0.1"]])
+        return [(socket.AF_INET, socket.SOCK_STREAM, 0, "", (address, port)) for address in found]
+
     host = WithTools(None, own=(), ui=Person())
-    with patch("pi_sandbox.wire.peer.Peer.describe", describe), _running(host, source):
+    with patch.object(Peer, "describe", describe), patch("socket.getaddrinfo", resolve), _running(host, source):
         for _ in range(2):
             host.start(host.agent.submit, "go", None, "interactive", "followUp")
             # Half a frame holds up a call, as a command that never ends does. One abort ends the call, and
