@@ -66,7 +66,9 @@ class Server:
             case "hang":
                 time.sleep(30)
             case "ignore":
-                return None
+                return self.send(
+                    {"method": "notifications/progress", "params": {"progressToken": token, "progress": 9}}
+                )
             case "die":
                 sys.exit("last words")
             case "flood":
@@ -87,7 +89,7 @@ class Server:
                 }
                 return {"content": [{"type": "resource", "resource": blob}]}
             case "progress":
-                for step in range(4):
+                for step in range(6):
                     time.sleep(0.2)
                     self.send(
                         {"method": "notifications/progress", "params": {"progressToken": token, "progress": step}}

@@ -66,11 +66,10 @@ def test_a_bad_server_costs_one_call(make_rig):
 
 def test_progress_extends_the_deadline_and_an_abort_reaches_the_server(make_rig):
     rig = make_rig(*calls("pid", "progress", "ignore", "cancelled", "pid"))
-    configure(rig, t=stdio(rig, timeout=0.6))
+    configure(rig, t=stdio(rig, timeout=1))
     rpc = Rpc(rig)
     rpc.send({"type": "prompt", "message": "go"})
-    rpc.until(lambda record: record["type"] == "tool_execution_start" and "ignore" in record["toolName"])
-    assert "Progress 2" in json.dumps(rpc.records)
+    rpc.until(lambda record: "Progress 9" in json.dumps(record))
     rpc.call({"type": "abort"})
     rpc.call({"type": "prompt", "message": "again"})
     before, progress, _, cancelled, after = rig.tool_results()
