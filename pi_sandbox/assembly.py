@@ -28,6 +28,7 @@ from pi_core.settings import Settings, load_settings
 from pi_core.ui import Ui
 from pi_sandbox.host.changes import Changes
 from pi_sandbox.host.gates import Gates
+from pi_sandbox.host.network.outside import Outside
 from pi_sandbox.host.providers import ExtensionProviders
 from pi_sandbox.host.services import Services
 from pi_sandbox.host.supervisor import FlagReader, Supervisor
@@ -119,7 +120,7 @@ async def assemble(
         conversation = Conversation(session, folder, models, model, level)
         scratch = places.state / "tmp" / f"{os.getpid()}-{os.urandom(4).hex()}"
         stack.callback(_remove_scratch, scratch)
-        stack.callback((gates := Gates(zygote, places)).close)
+        stack.callback((gates := Gates(zygote, places, Outside(outside, models.base_urls))).close)
         changes = Changes(gates, places, ui, partial(_tell_model, conversation))
 
         def loaded() -> list[str]:

@@ -1,7 +1,8 @@
 """Every model the user can reach: choosing one, and streaming a reply from it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -219,6 +220,14 @@ class Models:
         patterns, self._patterns = self._patterns, []
         for pattern in patterns:
             self.favour(pattern)
+
+    def base_urls(self) -> Iterator[str]:
+        """Where requests, and with them keys, may be sent."""
+        for name, provider in self._providers.items():
+            if name in self._configs or not provider.key_problem():
+                for model_id in ("", *provider.own_ids):
+                    with suppress(UserError):
+                        yield provider.route(model_id).model.base_url
 
     def credential_variables(self) -> frozenset[str]:
         return self._credential_variables

@@ -58,7 +58,7 @@ def program_job(jail: ExtensionJail, request: Command) -> Job:
         caps=caps_of(jail.limits, CODE_RANGE_MB),
     )
     job = jail.job("program", system, job)
-    identity = repository.identity(places, jail.environ) if job.gate else {}
+    identity = repository.identity(places, jail.environ) if job.gate and (job.gate.journaled or job.gate.served) else {}
     return replace(job, environ=encoded(variables | _GIT | identity | request.env))
 
 

@@ -10,7 +10,7 @@ from pi_sandbox.access.file_grants import read_rules
 from pi_sandbox.access.protected import Protected
 from pi_sandbox.access.system_paths import PROGRAM_FOLDERS, program_rules
 from pi_sandbox.access.worker_jail import ExtensionJail
-from pi_sandbox.kernel.paths import EXECUTE, MAKE_SYMLINK, READ, WRITE, Rule, grant_resolved, within
+from pi_sandbox.kernel.paths import EXECUTE, READ, Rule, within
 from pi_sandbox.places import Places
 
 _SHEBANG_BYTES = 256
@@ -30,9 +30,6 @@ def server_program(name: str, search: list[str], jail: ExtensionJail) -> tuple[s
         # What lies in the project is read only by a grant, which the user has seen.
         if not protected.why_unreadable(path):
             rules += read_rules(path, protected, EXECUTE if within(path, places.project) else READ | EXECUTE)
-    # `npx` and `uvx` install the server there, and run it.
-    for folder in (jail.plan.data_dir, jail.temp_dir):
-        rules += grant_resolved(os.path.realpath(folder), READ | WRITE | EXECUTE | MAKE_SYMLINK)
     return program, rules, list(dict.fromkeys([*map(os.path.dirname, chain), *PROGRAM_FOLDERS]))
 
 

@@ -18,7 +18,14 @@ _MIME_TABLES = ("/etc/mime.types", "/etc/apache2/mime.types", "/etc/httpd/conf/m
 _PROGRAM_SETTINGS = """
     /etc/ssl/openssl.cnf /etc/ssl/certs /etc/ssl/cert.pem /etc/pki/tls/openssl.cnf /etc/pki/tls/certs /etc/pki/ca-trust
     /etc/ca-certificates /etc/crypto-policies /etc/passwd /etc/group /etc/nsswitch.conf /etc/hosts /etc/host.conf
-    /etc/resolv.conf /etc/gai.conf /etc/services /etc/os-release /etc/fonts
+    /etc/resolv.conf /etc/gai.conf /etc/services /etc/os-release /etc/fonts /etc/protocols /etc/ssh/ssh_config
+    /etc/ssh/ssh_config.d /etc/ssh/ssh_known_hosts
+"""
+_CONDA_TLS = ("openssl.cnf", "cacert.pem", "cert.pem", "certs")
+# What programs size themselves by.
+_MACHINE = """
+    /proc/cpuinfo /proc/meminfo /proc/stat /proc/loadavg /proc/uptime /proc/version /sys/devices/system/cpu
+    /dev/random /dev/zero
 """
 PROGRAM_FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin")
 _PROGRAM_PARTS = ("/usr/libexec", "/usr/share", "/usr/local/libexec", "/usr/local/share")
@@ -59,7 +66,8 @@ def program_rules(program: str, places: Places) -> list[Rule]:
     """The system's programs, this one, and the libraries installed with it."""
     beside = [os.path.join(_prefix(program, places), name) for name in ("lib", "libexec")]
     folders = [program, *_loader(program), *beside, *PROGRAM_FOLDERS, *_PROGRAM_PARTS, *_LIBRARIES]
-    tables = [*_TABLES, *_MIME_TABLES, *_PROGRAM_SETTINGS.split()]
+    tables = [*_TABLES, *_MIME_TABLES, *_PROGRAM_SETTINGS.split(), *_MACHINE.split()]
+    tables += [os.path.join(_prefix(program, places), "ssl", name) for name in _CONDA_TLS]
     return [_NULL, *_rules(folders, READ | EXECUTE, places), *_rules(tables, READ, places)]
 
 

@@ -122,7 +122,6 @@ class ToolJail:
         for path in (str(self._places.code), *self._extra_read, *self.roots, *self.guarded_temp):
             yield from grant_resolved(path, RUN, [store for store in hidden if not within(path, store)])
         yield from ((os.fsencode(path), WORK) for path in writable)
-        yield from ((os.fsencode(path), paths.MAKE_SOCKET) for path in self.roots)
         yield from ((path, _DEVICE) for path in _DEVICES)
         if self._mode.namespaces:
             yield from ((path, _DEVICE | paths.IOCTL_DEVICE) for path in (b"/dev/ptmx", b"/dev/pts"))

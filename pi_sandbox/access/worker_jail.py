@@ -8,8 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pi_core.errors import UserError
+from pi_sandbox.access.plain_gate import plain_gate
 from pi_sandbox.access.system_paths import node_rules, python_rules
-from pi_sandbox.kernel.paths import READ, WRITE, Rule, grant, grant_resolved, within, within_any
+from pi_sandbox.kernel.paths import READ, WORK, WRITE, Rule, grant, grant_resolved, within, within_any
 from pi_sandbox.kernel.spec import Caps, Profile, Spec
 from pi_sandbox.kernel.support import landlock_abi, no_gate
 from pi_sandbox.limits import Limits
@@ -47,14 +48,20 @@ class ExtensionJail(Struct, frozen=True):
         if self.is_lifted:
             return job
         plan = self.plan
-        rules = rules + grant(plan.data_dir, READ | WRITE) + grant(self.temp_dir, READ | WRITE)
+        # `npx` and `uvx` install programs in their home, and run them.
+        rights = WORK if profile == "program" else READ | WRITE
+        rules = rules + grant(plan.data_dir, rights) + grant(self.temp_dir, rights)
         rules += grant(plan.libraries, READ) if plan.libraries else []
         spec = Spec(profile=profile, rules=rules, landlock_abi=landlock_abi())
         code = os.path.realpath(plan.code)
         has_grants = plan.permissions.values("read") or plan.permissions.values("write")
         if has_grants or within(self.places.home, code) or within(self.places.agent_dir, code):
-            return self._with_grants(job, spec, code)
-        return replace(job, spec=replace(spec, rules=rules + grant_resolved(code, READ)))
+            job = self._with_grants(job, spec, code)
+        else:
+            job = replace(job, spec=replace(spec, rules=rules + grant_resolved(code, READ)))
+        if profile == "program" and job.spec and not job.gate and not no_gate(self.environ):
+            job = replace(job, spec=replace(job.spec, gated=True), gate=plain_gate(job.spec))
+        return job
 
     def _with_grants(self, job: Job, spec: Spec, code: str) -> Job:
         # Most extensions have no grant, and start without these imports.

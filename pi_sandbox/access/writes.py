@@ -5,12 +5,14 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from pi_sandbox.access import repository
+from pi_sandbox.access.plain_gate import plain_gate
 from pi_sandbox.access.protected import Protected
 from pi_sandbox.access.repository import Repository
 from pi_sandbox.access.system_paths import program_rules
 from pi_sandbox.gate import git
-from pi_sandbox.kernel import paths
 from pi_sandbox.kernel.paths import READ, WORK, WRITE, grant_resolved
 from pi_sandbox.kernel.spec import Spec
 from pi_sandbox.places import Places
@@ -27,14 +29,13 @@ def gate_for(
 ) -> GateSpec:
     """The gate may do all that its job may, write these roots and its journal, and run git."""
     journal, lock = _journal_and_lock(places, own)
-    rules = job.rules + [rule for root in (*journaled, *served) for rule in grant_resolved(root, WORK)]
-    for path in filter(None, ("/proc", lock, *(own.git_dirs if own and own.is_confirmed else ()))):
+    rules = [rule for root in (*journaled, *served) for rule in grant_resolved(root, WORK)]
+    for path in filter(None, (lock, *(own.git_dirs if own and own.is_confirmed else ()))):
         rules += grant_resolved(path, READ)
     rules += grant_resolved(journal, READ | WRITE) if journal else []
     rules += program_rules(protected.git.program, places) if protected.git.program else []
-    return GateSpec(
-        jail=Spec(profile="gate", rules=rules, landlock_abi=job.landlock_abi, namespaces=job.namespaces),
-        native=[path for path, rights in job.rules if rights & paths.MAKE_FILE or path == b"/dev/pts"],
+    return replace(
+        plain_gate(job, rules),
         journaled=_encoded(journaled if journal else ()),
         served=_encoded(served if journal else (*served, *journaled)),
         protected={os.fsencode(path): why for path, why in protected.inside((*journaled, *served)).items()},

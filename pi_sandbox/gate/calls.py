@@ -3,15 +3,17 @@
 Reading, writing to an open file, `fork` and nearly every `close` are not here, and cost nothing.
 """
 
+import errno
 import os
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from pi_sandbox.gate.call import AT_FDCWD, Result
 from pi_sandbox.gate.drafts import NUMBERS
 from pi_sandbox.gate.files import AT_NOFOLLOW, AT_REMOVEDIR, Files
 from pi_sandbox.gate.metadata import Metadata
+from pi_sandbox.gate.network.network import Network
 from pi_sandbox.kernel import seccomp
 
 # Takes the call and its six arguments.
@@ -77,16 +79,32 @@ _METADATA: dict[str, Callable[..., Result]] = {
     "lremovexattr": lambda m, c, path, name, *_: m.remove_attribute(c, m.at(c, _HERE, path, AT_NOFOLLOW), name),
     "fremovexattr": lambda m, c, fd, name, *_: m.remove_attribute(c, c.target(fd, None), name),
 }
+# Nor these. Sending to an address needs a datagram socket, which the gate never makes, or Fast Open.
+_SOCKETS: dict[str, Callable[..., Result]] = {
+    "socket": lambda n, c, family, kind, protocol, *_: n.make_socket(family, kind, protocol),
+    "bind": lambda n, c, fd, address, size, *_: n.bind(c, fd, address, size),
+    "listen": lambda n, c, fd, backlog, *_: n.listen(c, fd, backlog),
+    "connect": lambda n, c, fd, address, size, *_: n.connect(c, fd, address, size),
+}
+_INT, _MSG_FASTOPEN, _IPPROTO_TCP, _TCP_FASTOPEN_CONNECT = 0xFFFFFFFF, 0x20000000, 6, 30
+_FAST_OPEN = {
+    "sendto sendmmsg": [seccomp.masked(3, _MSG_FASTOPEN, _MSG_FASTOPEN)],
+    "sendmsg": [seccomp.masked(2, _MSG_FASTOPEN, _MSG_FASTOPEN)],
+    "setsockopt": [seccomp.masked(1, _INT, _IPPROTO_TCP), seccomp.masked(2, _INT, _TCP_FASTOPEN_CONNECT)],
+}
 
 
+@cache
 def trap_filter(architecture: str | None = None) -> bytes:
-    rules = [seccomp.trap(name) for name in (*_NAMES, *_METADATA) if name not in _WHEN]
+    rules = [seccomp.trap(name) for name in (*_NAMES, *_METADATA, *_SOCKETS) if name not in _WHEN]
     rules += [seccomp.trap(name, condition) for name, conditions in _WHEN.items() for condition in conditions]
+    rules += [seccomp.refuse(names, *when, code=errno.EOPNOTSUPP) for names, when in _FAST_OPEN.items()]
     return seccomp.compile_filter(rules, default=seccomp.ALLOW, architecture=architecture)
 
 
-def table(files: Files, metadata: Metadata) -> dict[int, Row]:
+def table(files: Files, metadata: Metadata, network: Network) -> dict[int, Row]:
     """By the call's number on this machine."""
     rows = {name: Row(partial(handle, files), True) for name, handle in _NAMES.items()}
     rows |= {name: Row(partial(handle, metadata), False) for name, handle in _METADATA.items()}
+    rows |= {name: Row(partial(handle, network), False) for name, handle in _SOCKETS.items()}
     return {seccomp.number(name): row for name, row in rows.items()}

@@ -24,6 +24,7 @@ from pi_sandbox.gate.drafts import Drafts
 from pi_sandbox.gate.files import Files
 from pi_sandbox.gate.guards import Guards
 from pi_sandbox.gate.metadata import Metadata
+from pi_sandbox.gate.network.network import Network
 from pi_sandbox.gate.rules import Rules
 from pi_sandbox.kernel.notify import Listener
 from pi_sandbox.undo.journal import Journal
@@ -68,7 +69,8 @@ class Gate(Peer):
         self._guards = Guards(spec, self._approvals.note_unsettled)
         rules = Rules(self._guards, self._approvals, self._journal)
         self._drafts = Drafts(rules)
-        self._rows = calls.table(Files(rules, self._drafts), Metadata(rules))
+        self._network = Network(spec.jail, self, self.lock, self._approvals, rules)
+        self._rows = calls.table(Files(rules, self._drafts), Metadata(rules), self._network)
         # By thread: a call that was made for it, though a signal kept the answer from it.
         self._undelivered: dict[int, tuple[Notification, Result]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -76,6 +78,9 @@ class Gate(Peer):
     # The host's calls.
 
     def serve(self, call_id: int, name: str, body: Raw) -> Any:
+        if name == "ListListeners":
+            with self.lock:
+                return [listening for listening in self._network.listeners.all() if listening.port or listening.file]
         if name != "Begin":
             return self._settle()
         with self.lock:
@@ -101,6 +106,7 @@ class Gate(Peer):
     def _seal(self) -> None:
         self._journal.seal(self._guards.reviewed)
         self._guards.forget()
+        self._network.routes.forget()
         self._approvals.settle()
 
     # The job's calls.

@@ -2,30 +2,39 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Any, Protocol
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw
 
+from pi_sandbox.host.gate_owner import GateOwner as GateOwner
+from pi_sandbox.host.gate_owner import NetworkOwner, OwnServersOnly
+from pi_sandbox.host.network.outside import Outside
 from pi_sandbox.launcher.client import Child, Stream, Zygote
 from pi_sandbox.places import Places
 from pi_sandbox.wire import frames
-from pi_sandbox.wire.gate import Begin, Question, Refusal, Run, Settle, Started
+from pi_sandbox.wire.gate import (
+    Begin,
+    Connect,
+    ConnectUnix,
+    Listen,
+    Listening,
+    ListListeners,
+    Question,
+    Refusal,
+    Run,
+    Settle,
+    Started,
+)
 from pi_sandbox.wire.jobs import Job
 from pi_sandbox.wire.peer import Peer, PeerClosed, RemoteError
 
+if TYPE_CHECKING:
+    from pi_sandbox.host.network.router import Router
+
+_ROUTE_REQUESTS = {request.__name__: request for request in (Connect, ConnectUnix, Listen)}
 # How long after a change with no command to wait for, the gate is told to settle.
 _SETTLE_SECONDS = 1.0
-
-
-class GateOwner(Protocol):
-    """Whom a gate works for: the agent's tools, or an extension."""
-
-    # Whether changes between two runs count as the earlier run's. A background command's do.
-    records_between_runs: bool
-
-    async def question(self, question: Question) -> bool: ...
-
-    def refusal(self, refusal: Refusal) -> None: ...
 
 
 class GateLink(Peer):
@@ -34,17 +43,21 @@ class GateLink(Peer):
         self.owner, self._gates, self._child = owner, gates, child
         # The commands that are being waited for. What they write is recorded once they have all ended.
         self.commands = 0
-        self._is_settled = True
+        self._is_settled, self._has_started = True, False
         self._acknowledged: Run | None = None
         self._timer: asyncio.Task[None] | None = None
 
     def serve(self, call_id: int, name: str, body: Raw) -> Any:
         if name == "Question":
             return self.owner.question(frames.decode(body, Question))
+        if name in _ROUTE_REQUESTS:
+            owner = self.owner if isinstance(self.owner, NetworkOwner) else OwnServersOnly(self.owner)
+            return self._gates.router.route(frames.decode(body, _ROUTE_REQUESTS[name]), owner, self._own_listeners)
         if name == "Refusal":
             self.owner.refusal(frames.decode(body, Refusal))
         elif name == "Started":
-            self._child.job_pid = frames.decode(body, Started).pid
+            if not self._has_started:
+                self._has_started, self._child.job_pid = True, frames.decode(body, Started).pid
         else:
             self._is_settled = False
             self._timer = self._timer or self.loop.create_task(self._settle_later())
@@ -67,6 +80,16 @@ class GateLink(Peer):
             self._is_settled = True
             await self._ask(Settle())
 
+    async def listeners(self) -> list[Listening]:
+        """The ports and Unix sockets on which the job listens now."""
+        with suppress(PeerClosed, RemoteError):
+            return frames.decode(await self.call(ListListeners()), list[Listening])  # type: ignore[no-any-return]
+        return []
+
+    async def _own_listeners(self) -> list[Listening]:
+        links = [link for link in self._gates.links.values() if link.owner is self.owner]
+        return [listening for link in links for listening in await link.listeners()]
+
     def withdraw_questions(self) -> None:
         for task in self.serving.values():
             task.cancel()
@@ -83,10 +106,16 @@ class GateLink(Peer):
 
 
 class Gates:
-    def __init__(self, zygote: Zygote, places: Places) -> None:
-        self._zygote, self._places = zygote, places
+    def __init__(self, zygote: Zygote, places: Places, outside: Outside | None = None) -> None:
+        self._zygote, self._places, self._outside = zygote, places, outside or Outside()
         self.links: dict[Child, GateLink] = {}
         self.run, self._is_running = Run.new("Outside a run"), False
+
+    @cached_property
+    def router(self) -> "Router":
+        from pi_sandbox.host.network.router import Router
+
+        return Router(self._outside, lambda: self.run)
 
     def start(self, job: Job, owner: GateOwner, *streams: Stream | int) -> tuple[Child, list[int]]:
         """As `Zygote.start`, for a job that may have a gate."""

@@ -24,6 +24,8 @@ def describe(refusal: Refusal) -> str:
         "write": f"Refused a change to {value}, which is outside the folders that may be written.",
         "protected": f"Refused a change to {value}: {reason}.",
         "guarded": f"Refused a change to {value}: {reason}.",
+        "network": f"Refused {value}: {reason}.",
+        "unreachable": f"{value} is allowed, but cannot be reached: {reason}.",
         "failed": f"Could not write {value}: {reason}.",
         "journal": f"The rest of this run's changes cannot be undone, as the journal cannot be written: {value}.",
     }.get(refusal.kind, f"Refused {refusal.kind} {value}: {reason}.")

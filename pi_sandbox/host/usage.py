@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from pi_sandbox.kernel.paths import within_any
+from pi_sandbox.kernel.paths import entries, within_any
 
 # Each entry counts as at least this much, which also bounds how many there can be to look at.
 _ENTRY_BYTES = 4096
@@ -57,6 +57,23 @@ def group_members(group: int) -> Iterator[int]:
         with suppress(OSError):
             if os.getpgid(pid) == group:
                 yield pid
+
+
+def under_gate(job: int) -> Iterator[int]:
+    """The job and all its descendants, in whatever group. Orphans pass to the gate, which is the job's parent."""
+    import psutil
+
+    with suppress(psutil.Error):
+        gate = psutil.Process(job).ppid()
+        if not os.path.exists(f"/proc/{gate}/task/{gate}/children"):
+            yield from (child.pid for child in psutil.Process(gate).children(recursive=True))
+            return
+        parents = [gate]
+        while parents:
+            for thread in entries(f"/proc/{parents.pop()}/task"):
+                with suppress(OSError), open(f"{thread.path}/children") as listed:
+                    parents += (children := [int(pid) for pid in listed.read().split()])
+                    yield from children
 
 
 def disk_use(folders: Sequence[Path], pids: Iterable[int], enough: int) -> int:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import anyio
 
-from pi_sandbox.host.usage import LimitExceeded, cpu_clock, disk_use, group_members, private_memory
+from pi_sandbox.host.usage import LimitExceeded, cpu_clock, disk_use, group_members, private_memory, under_gate
 from pi_sandbox.launcher.client import Child
 from pi_sandbox.limits import Limits
 
@@ -66,7 +66,8 @@ class Meter:
         assert self._pid
         limits, threads, memory, headless = self._limits, 0, 0, False
         clocks: dict[int, float | None] = {}
-        for pid in group_members(self._pid) if self.is_program else [self._pid]:
+        members = under_gate if self._child.job_pid else group_members
+        for pid in members(self._pid) if self.is_program else [self._pid]:
             clocks[pid] = self._clocks.get(pid)
             with suppress(OSError, psutil.Error):  # It may end at any moment.
                 process = psutil.Process(pid)

@@ -22,7 +22,7 @@ _FILE_ATTRIBUTES = (0x40086602, 0x401C5820, 0x40806685, 0x800C6613)
 
 _NEVER = """
     mount umount2 pivot_root open_tree move_mount mount_setattr fsopen fsconfig fsmount fspick unshare setns
-    keyctl add_key request_key bpf userfaultfd open_by_handle_at fanotify_init syslog pidfd_getfd
+    keyctl add_key request_key bpf userfaultfd open_by_handle_at fanotify_init syslog
 """
 _SHARED_IPC = "shmget shmat shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl mq_open mq_unlink"
 _METADATA = """
@@ -50,8 +50,9 @@ def rules(spec: Spec) -> Iterator[Rule]:
     if not spec.namespaces:
         yield refuse(_SHARED_IPC)
     if spec.profile == "gate":
-        yield refuse("ptrace process_vm_writev")
+        yield refuse("ptrace process_vm_writev" if spec.namespaces else "ptrace process_vm_writev pidfd_getfd")
         return
+    yield refuse("pidfd_getfd")
     if spec.profile == "command":
         yield from _command_rules(spec)
     if spec.landlock_abi < landlock.TRUNCATE_ABI and not spec.writable_mounts:
@@ -88,10 +89,10 @@ def _set_uid_rules() -> Iterator[Rule]:
 
 
 def _socket_rules(spec: Spec) -> Iterator[Rule]:
-    allowed = {socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK} if spec.namespaces else set()
-    if spec.landlock_abi >= landlock.UNIX_ABI:
+    allowed = {socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK} if spec.namespaces or spec.gated else set()
+    if spec.gated or spec.landlock_abi >= landlock.UNIX_ABI:
         allowed.add(socket.AF_UNIX)
-    else:
+    if spec.landlock_abi < landlock.UNIX_ABI:
         # Older versions cannot tell our sockets from others'. A datagram pair could send to any named socket.
         for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
             yield refuse("socketpair", masked(1, _SOCKET_TYPE, kind))

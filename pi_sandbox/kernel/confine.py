@@ -6,10 +6,12 @@ from collections.abc import Callable
 
 from pi_sandbox.kernel import commands, landlock, profiles, seccomp
 from pi_sandbox.kernel.libc import JailError, prctl
+from pi_sandbox.kernel.paths import READ
 from pi_sandbox.kernel.process import drop_privileges
 from pi_sandbox.kernel.spec import Spec
 
 _PR_SET_DUMPABLE = 4
+_OWN_FACTS = ("auxv", "cgroup", "cmdline", "fd", "limits", "maps", "stat", "statm", "status")
 
 
 def confine(spec: Spec, *, files_restricted: bool = False) -> None:
@@ -30,7 +32,9 @@ def confine(spec: Spec, *, files_restricted: bool = False) -> None:
 def restrict_files(spec: Spec) -> None:
     """The Landlock layer. A gate applies it before it forks, as it may look only into jails nested in its own."""
     has_sockets = spec.namespaces or spec.profile in ("installer", "gate")
-    landlock.restrict(spec.rules, spec.landlock_abi, allow_tcp=has_sockets)
+    # The rest of /proc shows every process's command line. So a program reads of itself, and its children do not.
+    own = [(f"/proc/{os.getpid()}/{name}".encode(), READ) for name in _OWN_FACTS if spec.profile == "program"]
+    landlock.restrict([*spec.rules, *own], spec.landlock_abi, allow_tcp=has_sockets)
 
 
 def _self_test() -> None:

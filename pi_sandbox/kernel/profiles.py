@@ -14,8 +14,8 @@ from pi_sandbox.kernel.spec import Profile
 _CLONE_THREAD = 0x100 | 0x400 | 0x800 | 0x10000  # with the process's memory, descriptors and signal handlers
 _CLONE_NAMESPACES, _CLONE_PARENT = 0x7E020000, 0x8000
 _MAP_SHARED, _MAP_ANONYMOUS, _MAP_GROWSDOWN, _MAP_HUGETLB = 0x1, 0x20, 0x100, 0x40000
-_AF_UNIX, _SOCK_STREAM, _SOCK_TYPE = 1, 1, 0xF
-_SET_ID_BITS, _CLOSE_RANGE_UNSHARE = 0o6000, 2
+_AF_UNIX, _SOCK_STREAM, _SOCK_SEQPACKET, _SOCK_TYPE = 1, 1, 5, 0xF
+_SET_ID_BITS, _CLOSE_RANGE_UNSHARE, _PR_SET_PDEATHSIG = 0o6000, 2, 1
 _F_SETLKW = 7  # the commands up to it duplicate, set flags and lock; the next is F_SETOWN, which aims a signal
 _FCNTLS = {"F_OFD_GETLK": 36, "F_OFD_SETLK": 37, "F_OFD_SETLKW": 38, "F_DUPFD_CLOEXEC": 1030, "F_GETPIPE_SZ": 1032}
 _IOCTLS = {
@@ -61,6 +61,13 @@ _LOOK_UP = "stat lstat newfstatat statx statfs access faccessat faccessat2 readl
 _GATED = """
     symlink symlinkat mknod mknodat truncate chmod fchmod fchmodat chown fchown lchown fchownat
     utime utimes futimesat utimensat
+"""
+# A gate decides on the first four for a program. The others reach only the sockets that it was given.
+_SOCKETS = "socket bind listen connect accept accept4 sendmsg sendmmsg recvmmsg setsockopt"
+# With no capability, these can only give something up.
+_HARMLESS = """
+    setuid setgid setreuid setregid setresuid setresgid mlock munlock mincore splice tee sync_file_range readahead
+    signalfd signalfd4 get_mempolicy
 """
 
 
@@ -118,10 +125,15 @@ def rules(profile: Profile, abi: int, gated: bool = False) -> list[Rule]:
         return [*_common(abi), *metadata, _THREADS, _SIGNAL_SELF]
     if profile == "node":
         return [*_common(abi), *metadata, _THREADS, _SIGNAL_SELF, allow("execve")]
-    # With no setsid or setpgid, all of a program's descendants stay in one group, which one signal ends.
+    # A gate ends all of a program's descendants. With none they must stay in one group, which one signal ends.
     return [
         *_common(abi),
         *metadata,
+        allow(f"{_SOCKETS} setsid setpgid" if gated else ""),
+        allow(_HARMLESS),
+        allow("prctl", equals(0, _PR_SET_PDEATHSIG)),
+        # Rust hears of a failed `exec` through such a pair.
+        allow("socketpair", equals(0, _AF_UNIX), masked(1, _SOCK_TYPE, _SOCK_SEQPACKET)),
         allow("execve fork vfork getpgid getsid"),
         allow("clone", masked(0, _CLONE_NAMESPACES | _CLONE_PARENT, 0)),
         allow("kill tkill tgkill") if abi >= SCOPE_ABI else _SIGNAL_SELF,

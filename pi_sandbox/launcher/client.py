@@ -11,7 +11,7 @@ from itertools import count
 
 from pi_sandbox.launcher import zygote_process
 from pi_sandbox.launcher.zygote_process import ZygoteProcess
-from pi_sandbox.wire.jobs import KILL, NOT_STARTED, ORDER, REPORT, START, STARTED, Job, pack
+from pi_sandbox.wire.jobs import KILL, NOT_STARTED, ORDER, REPORT, START, START_GATED, STARTED, Job, pack
 from pi_sandbox.wire.unnamed import unnamed_file
 
 # Zygotes that were told to end and have not been reaped yet.
@@ -139,7 +139,7 @@ class _Link:
     def start(self, descriptors: list[int], is_gated: bool) -> Child:
         number = next(self._numbers)
         child = self._children[number] = Child(self, number, is_gated)
-        self.order(START, number, descriptors)
+        self.order(START_GATED if is_gated else START, number, descriptors)
         return child
 
     def order(self, verb: bytes, number: int, descriptors: Sequence[int] = ()) -> None:

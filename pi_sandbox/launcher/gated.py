@@ -12,6 +12,10 @@ from pi_sandbox.launcher.keeper import Keeper
 from pi_sandbox.wire.jobs import NO_NAMESPACES, GateSpec
 
 
+def prepare() -> None:
+    calls.trap_filter()
+
+
 def fork_under_gate(spec: GateSpec, keeper: Keeper, job_file: int, *, own_network: bool) -> None:
     """Returns in the job, which has yet to confine itself. The two descriptors below `job_file` are the gate's."""
     from_host, to_host = job_file - 2, job_file - 1

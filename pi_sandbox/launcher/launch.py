@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from typing import NoReturn
 
@@ -38,6 +39,16 @@ def prepare() -> None:
         from pi_sandbox.worker import runtime
 
         runtime.prepare()
+
+
+@cache
+def prepare_gate() -> None:
+    """The same for gates, once the first is asked for."""
+    with suppress(Exception):
+        from pi_sandbox.launcher import gated
+
+        gated.prepare()
+    gc.freeze()
 
 
 def run_child(zygote: int, job_file: int, descriptors: list[int]) -> NoReturn:
@@ -83,11 +94,19 @@ def _enter(zygote: int, job_file: int) -> Job:
     size = int.from_bytes(os.pread(job_file, 4, 0))
     job: Job = _JOBS.decode(os.pread(job_file, size, 4))
     spec = job.spec
+    if job.entry == "toolserver":
+        # When memory runs out, the kernel ends a command before the user's own programs.
+        with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+            score.write("1000")
     try:
         if job.kept or job.gate:
             above = _fork_under_keeper(job, job_file)
             spec = spec and replace(spec, shielded=[*spec.shielded, zygote, *above])
         environ = _VARIABLES.decode(os.pread(job_file, os.fstat(job_file).st_size, 4 + size))
+        if job.gate and spec and spec.profile in ("command", "program"):
+            from pi_sandbox.gate.network.addresses import variables
+
+            environ = variables(environ)
         os.close(job_file)
         os.chdir(job.cwd)
         if job.caps:

@@ -2,8 +2,9 @@
 
 import os
 import time
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 
 class Run(Struct, frozen=True):
@@ -32,7 +33,7 @@ class Settle(Struct):
 class Started(Struct):
     """From the gate: the job's process id, as the gate sees it."""
 
-    pid: int
+    pid: Annotated[int, Meta(gt=1)]
 
 
 class Unsettled(Struct):
@@ -53,3 +54,64 @@ class Question(Struct, frozen=True):
     kind: str
     value: str
     reason: str = ""
+
+
+class Connect(Struct, frozen=True):
+    """From the gate: may the job connect there, and how? Answered with a `Route`, as are the next two."""
+
+    # A name that nobody has looked up yet, or an address.
+    host: str
+    port: int
+
+    @property
+    def is_address(self) -> bool:
+        return ":" in self.host or self.host.rpartition(".")[2].isdigit()
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class ConnectUnix(Struct, frozen=True):
+    """From the gate: may the job connect to this socket file, which it did not make?"""
+
+    path: str
+    # Its device and inode.
+    file: tuple[int, int]
+
+
+class Listen(Struct, frozen=True):
+    """From the gate: may the job listen on this port?"""
+
+    port: int
+
+
+RouteRequest = Connect | ConnectUnix | Listen
+
+
+class Route(Struct, frozen=True):
+    # The call's error number, or 0 for a yes.
+    error: int = 0
+    # Where to connect. With a proxy these are the proxy's, and its name and the headers for it follow.
+    addresses: list[str] = []
+    port: int = 0
+    proxy: str = ""
+    proxy_fields: bytes = b""
+    # How long the answer holds, unless the command ends first.
+    seconds: float = 30
+
+
+class ListListeners(Struct):
+    """To the gate: answered with a list of `Listening`."""
+
+
+class Listening(Struct, frozen=True):
+    """A TCP port with the process that opened it, as the gate sees it, or the file of a Unix socket."""
+
+    address: str = ""
+    port: int = 0
+    pid: int = 0
+    file: tuple[int, int] | None = None
+
+    def serves(self, address: str, port: int) -> bool:
+        """For a loopback address. A listener at `::` serves both families."""
+        return bool(port) and port == self.port and self.address in (address, "::")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from fuzz import hosts, jails, parsers
+from fuzz import hosts, jails, network, parsers
 from rig import write
 
 TARGETS = {
@@ -20,6 +20,10 @@ TARGETS = {
     "stream": parsers.stream,
     "manifest": parsers.manifest,
     "session": parsers.session,
+    "look_up": network.look_up,
+    "opening": network.opening,
+    "proxy_request": network.proxy_request,
+    "address": network.address,
 }
 SECONDS = os.environ.get("PI_SANDBOX_TEST_FUZZ")
 
@@ -41,6 +45,8 @@ def test_the_targets_start_from_good_input():
         reply = parsers.stream(bytes([number]))
         assert reply.stop_reason == "toolUse" and {"text", "thinking"} <= {block.type for block in reply.content}
     assert parsers.manifest(b"\0\0\1").timeout == 5
+    assert network.look_up(b"") == "site.test"
+    assert network.opening(b"\2") == network.hello("site.test")
     assert not parsers.session(b"").damaged
 
 

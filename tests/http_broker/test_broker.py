@@ -21,9 +21,9 @@ from pi_core.errors import UserError
 from pi_core.providers.http import tls_context
 from pi_sandbox.host.brokers import http as http_broker
 from pi_sandbox.host.brokers import http_checks
-from pi_sandbox.host.brokers.http_addresses import is_public
 from pi_sandbox.host.brokers.http_secrets import Mask
 from pi_sandbox.host.brokers.streams import Streams
+from pi_sandbox.host.network.addresses import is_public
 from pi_sandbox.trust.permissions import Permissions, Refused
 from pi_sandbox.wire.requests import HttpOpen, StreamRead
 from pi_sandbox.worker.http import make_client

@@ -57,7 +57,7 @@ def test_a_program_has_no_more_than_its_extension(rig, abi):
             "chmod": "chmod 777 ../decoy",
             "network": f"exec 3<>/dev/tcp/127.0.0.1/{rig.model.server_address[1]}",
             "signal": f"kill -0 {bystander.pid}",
-            "leave the group": "setsid -w true",
+            "other processes": f"cat /proc/{bystander.pid}/cmdline",
         }
         acts = {name: running("bash", "-c", text) for name, text in scripts.items()} | {"env": running("env")}
         permissions = ["run:bash", "run:env", "read:src"]
@@ -65,6 +65,26 @@ def test_a_program_has_no_more_than_its_extension(rig, abi):
         assert [name for name in scripts if results[name][0] == 0] == ["granted"]
         assert "SCRIPTED_KEY" not in results["env"][1]
         assert all(code == 0 for code, *_ in attempt(rig, acts, "--unconfined", permissions=permissions).values())
+
+
+def test_a_program_has_the_network_by_its_extensions_grants(rig):
+    port = rig.model.server_address[1]
+    acts = {
+        "connect": running("bash", "-c", f"exec 3<>/dev/tcp/localhost/{port}"),
+        "proxy": running("bash", "-c", f"curl -sSp --noproxy '' localhost:{port} -o /dev/null -w %{{http_connect}}"),
+    }
+    refused = attempt(rig, acts, permissions=["run:bash"])
+    assert (refused["connect"][0], refused["proxy"][1]) == (1, "403")
+    granted = attempt(rig, acts, permissions=["run:bash", f"net:localhost:{port}"])
+    assert (granted["connect"][0], granted["proxy"][1]) == (0, "200")
+
+
+def test_a_program_installs_and_runs_another_in_its_home(rig):
+    install = "cd; printf '#!/bin/sh\\necho ran' > tool; chmod +x tool; ln -s tool link; ./link"
+    acts = {"install": shell(install), "itself": running("cat", "/proc/self/cmdline")}
+    results = attempt(rig, acts, permissions=["run:sh", "run:cat"])
+    assert results["install"] == [0, "ran\n", ""]
+    assert results["itself"][1].endswith("/proc/self/cmdline\0")
 
 
 @needs_git
@@ -153,7 +173,7 @@ def test_output_processes_and_time_are_bounded(rig):
     set_limits(rig, threads=12)
     acts = {
         "output": shell("head -c 20000000 /dev/urandom"),
-        "processes": shell("for i in $(seq 20); do sleep 20 & done; wait"),
+        "processes": shell("for i in $(seq 20); do (setsid sleep 20 &); done; sleep 20"),
         "time": "r = await pi.exec('sleep', ['20'], timeout=0.2); result = [r.code, r.killed]",
     }
     results = attempt(rig, acts, permissions=["run:sh", "run:sleep"])
@@ -179,7 +199,7 @@ def test_memory_is_bounded_across_processes(rig):
 def test_every_descendant_ends(rig, ending):
     tail = "" if ending == "exit" else "; wait"
     act = f"""
-        task = asyncio.ensure_future(pi.exec('sh', ['-c', f'(sleep 60 & echo $! > {{own}}/pid{tail}) & wait']))
+        task = asyncio.ensure_future(pi.exec('sh', ['-c', f'(setsid sleep 60 & echo $! > {{own}}/pid{tail}) & wait']))
         while not (own / 'seen').exists():
             await asyncio.sleep(0.01)
         task.cancel()

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from pi_sandbox.kernel.landlock import SCOPE_ABI, UNIX_ABI, kernel_abi
+from pi_sandbox.kernel.landlock import SCOPE_ABI, kernel_abi
 from rig import write
 
 pytestmark = pytest.mark.anyio
@@ -141,9 +141,8 @@ async def test_no_socket_made_outside_is_reached(only_with_full_access, project,
 async def test_servers_inside_the_jail(make_box, mode, abi):
     box = make_box(mode=mode)
     serve = "from _socket import *; s = socket({0}); s.bind({1}); s.listen(); socket({0}).connect(s.getsockname())"
-    assert await box.works(python(serve.format("AF_UNIX", "'own'"))) == (abi >= UNIX_ABI)
-    assert await box.works(python(serve.format("AF_INET", "('127.0.0.1', 0)"))) == (mode == "namespaces")
-    assert mode == "namespaces" or "not even loopback" in box.last.content[0].text
+    assert await box.works(python(serve.format("AF_UNIX", "'own'")))
+    assert await box.works(python(serve.format("AF_INET", "('127.0.0.1', 0)")))
 
 
 async def test_the_users_terminal_is_out_of_reach(only_with_full_access, make_box, mode):
@@ -229,7 +228,6 @@ async def test_where_namespaces_are_refused_the_jail_does_without(make_rig, mode
     forbid = 'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"'
     rig.command[:0] = ["unshare", "-Ur", "sh", "-c", forbid, "sh"]
     assert rig.run("--print", "go")[0] == 0
-    assert "not even loopback" in rig.tool_results()[0]
     assert (rig.project / "in").exists() and not (rig.root / "out").exists()
 
 
@@ -253,6 +251,4 @@ async def test_pytest_with_a_local_server(make_box, mode, project):
     body = "with create_server(('localhost', 0)) as server: create_connection(server.getsockname())"
     write(project / "test_it.py", f"from socket import *\ndef test_it():\n {body}")
     box = make_box(mode=mode, environ={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
-    assert ("1 passed" if mode == "namespaces" else "1 failed") in await box.sh(
-        f"{sys.executable} -m pytest -q --tb=no"
-    )
+    assert "1 passed" in await box.sh(f"{sys.executable} -m pytest -q --tb=no")

@@ -10,11 +10,12 @@ import httpcore
 from pi_core.errors import UserError
 from pi_core.providers.http import NETWORK_ERRORS, describe, tls_context
 from pi_core.text import one_line
-from pi_sandbox.host.brokers.http_addresses import CheckedNetwork, Resolver, look_up
+from pi_sandbox.host.brokers.http_addresses import CheckedNetwork
 from pi_sandbox.host.brokers.http_checks import check, host_name
 from pi_sandbox.host.brokers.http_secrets import Mask
 from pi_sandbox.host.brokers.streams import Stream, Streams
 from pi_sandbox.host.caller.grants import Grants
+from pi_sandbox.host.network.addresses import Resolver, look_up
 from pi_sandbox.wire.requests import HttpHead, HttpOpen
 
 MAX_STREAMS = 32

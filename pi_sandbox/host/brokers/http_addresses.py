@@ -1,50 +1,21 @@
 """Connects only to an address that was checked, so that a granted name cannot lead into the user's network."""
 
-import socket
-from collections.abc import Awaitable, Callable, Iterable
-from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from collections.abc import Iterable
 from typing import Any
 
-import anyio
 import httpcore
 
 from pi_sandbox.host.caller.grants import Grants
 from pi_sandbox.host.caller.need import Need
+from pi_sandbox.host.network.addresses import Resolver, literal, permitted
 from pi_sandbox.trust.permissions import DEFAULT_PORTS, join_address
 
-Resolver = Callable[[str, int], Awaitable[list[str]]]
-
-_GLOBAL_UNICAST = ip_network("2000::/3")
-_NAT64 = ip_network("64:ff9b::/96")
-# Counted as global by some versions of Python: protocol ranges, tunnels, and Azure's host service.
-_SPECIAL = [ip_network(n) for n in ("192.0.0.0/24", "192.88.99.0/24", "168.63.129.16/32", "2002::/16", "2001::/23")]
-_MAX_ADDRESSES = 8
 _SECONDS_PER_ADDRESS = 5
-
-
-def is_public(address: IPv4Address | IPv6Address) -> bool:
-    if isinstance(address, IPv6Address):
-        if address.ipv4_mapped or address in _NAT64:
-            return is_public(IPv4Address(address.packed[-4:]))
-        if address not in _GLOBAL_UNICAST:
-            return False
-    return address.is_global and not address.is_multicast and not any(address in network for network in _SPECIAL)
-
-
-def literal(host: str) -> IPv4Address | IPv6Address | None:
-    try:
-        return ip_address(host)
-    except ValueError:
-        return None
 
 
 def authority(host: str, port: int, scheme: str) -> str:
     """As written in a Host header, and in a grant."""
     return join_address(host, None if port == DEFAULT_PORTS[scheme] else port)
-
-
-async def look_up(host: str, port: int) -> list[str]:
-    return [answer[4][0] for answer in await anyio.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
 
 
 class CheckedNetwork(httpcore.AsyncNetworkBackend):
@@ -61,22 +32,21 @@ class CheckedNetwork(httpcore.AsyncNetworkBackend):
         local_address: str | None = None,
         socket_options: Iterable[Any] | None = None,
     ) -> httpcore.AsyncNetworkStream:
-        found = [ip_address(answer) for answer in ([host] if literal(host) else await self._resolve(host, port))]
-        if not found:
-            raise httpcore.ConnectError(f"{host} has no address")
+        async def ask(address: str) -> None:
+            what = f"A request to {host}, which leads to the non-public address {address},"
+            await self._grants.require(Need(f"net:{authority(address, port, self._scheme)}", what, lasting=True))
+
         # An address in the URL itself has been checked with the request.
-        held, is_named = self._grants.held, bool(literal(host))
-        allowed = [a for a in found if is_named or is_public(a) or held.allows_host(str(a), port, self._scheme)]
-        if not allowed:
-            nearest = min(found, key=lambda address: address.version)
-            what = f"A request to {host}, which leads to the non-public address {nearest},"
-            await self._grants.require(Need(f"net:{authority(str(nearest), port, self._scheme)}", what, lasting=True))
-            allowed = [nearest]
-        *earlier, last = allowed[:_MAX_ADDRESSES]
+        allowed, held = [host], self._grants.held
+        if not literal(host):
+            if not (answers := await self._resolve(host, port)):
+                raise httpcore.ConnectError(f"{host} has no address")
+            allowed = await permitted(answers, lambda address: held.allows_host(address, port, self._scheme), ask)
+        *earlier, last = allowed
         network: Any = httpcore.AnyIOBackend()
         for address in earlier:
             try:
-                return await network.connect_tcp(str(address), port, _SECONDS_PER_ADDRESS)  # type: ignore[no-any-return]
+                return await network.connect_tcp(address, port, _SECONDS_PER_ADDRESS)  # type: ignore[no-any-return]
             except (httpcore.ConnectError, httpcore.ConnectTimeout):
                 continue
-        return await network.connect_tcp(str(last), port, timeout)  # type: ignore[no-any-return]
+        return await network.connect_tcp(last, port, timeout)  # type: ignore[no-any-return]

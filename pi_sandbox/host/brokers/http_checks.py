@@ -9,10 +9,11 @@ import httpcore
 from pi_core.errors import UserError
 from pi_core.providers.headers import FRAMING, REROUTING, canonical, is_valid
 from pi_core.text import one_line
-from pi_sandbox.host.brokers.http_addresses import authority, literal
+from pi_sandbox.host.brokers.http_addresses import authority
 from pi_sandbox.host.brokers.http_secrets import Mask, fill, names_in
 from pi_sandbox.host.brokers.streams import decode
 from pi_sandbox.host.caller.need import Need
+from pi_sandbox.host.network.addresses import literal
 from pi_sandbox.trust.permissions import (
     DEFAULT_PORTS,
     Permissions,

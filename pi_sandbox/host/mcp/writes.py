@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pi_core.text import one_line
 from pi_sandbox.host.caller.grants import Grants
 from pi_sandbox.host.caller.need import Need, write_grant
-from pi_sandbox.host.gates import GateOwner
+from pi_sandbox.host.gate_owner import NetworkOwner
 from pi_sandbox.places import Places
 from pi_sandbox.trust.permissions import Refused
 from pi_sandbox.wire.gate import Question, Refusal
@@ -21,7 +21,7 @@ class ServerWrites:
     """The owner of a server's gate. What is not about a grant to write goes to the usual owner."""
 
     def __init__(
-        self, usual: GateOwner, grants: Grants, places: Places, refuse: Callable[[str, Refused], object]
+        self, usual: NetworkOwner, grants: Grants, places: Places, refuse: Callable[[str, Refused], object]
     ) -> None:
         self.records_between_runs = usual.records_between_runs
         self._usual, self._grants, self._places, self._refuse = usual, grants, places, refuse
@@ -31,6 +31,9 @@ class ServerWrites:
         if question.kind != "write":
             return await self._usual.question(question)
         return await self._allows(Need(f"write:{question.value}", "changing files there"))
+
+    def holds(self, permission: str) -> bool:
+        return self._usual.holds(permission)
 
     def refusal(self, refusal: Refusal) -> None:
         self._usual.refusal(refusal)

@@ -13,7 +13,7 @@ from pi_core.errors import UserError
 from pi_core.model import ProviderError
 from pi_core.providers.http import Connections
 from pi_core.text import one_line
-from pi_sandbox.host.brokers.http_addresses import is_public, literal
+from pi_sandbox.host.network.addresses import is_public, literal
 from pi_sandbox.packages.servers import LOOPBACK
 from pi_sandbox.trust.permissions import join_address, split_address
 

@@ -1,0 +1,1 @@
+"""Where jailed processes may connect: the rules for addresses, and the answers to a gate."""
