@@ -50,4 +50,8 @@ class Page(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body or b"{}")
 
+    def do_HEAD(self):
+        self.send_response(405)
+        self.end_headers()
+
     def log_message(self, *_): ...

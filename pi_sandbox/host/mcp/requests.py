@@ -13,6 +13,9 @@ from pi_sandbox.wire import mcp
 from pi_sandbox.wire.requests import HttpHead, HttpOpen, Spawn
 
 _WORKERS_HEADERS = ("accept", "content-type", "last-event-id", "mcp-")
+# Where a company's certificate authority is named. One outside these folders could not be read in the jail.
+_AUTHORITIES = ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE")
+_OPEN = ("/etc/ssl/cert", "/etc/pki/tls/certs", "/etc/pki/ca-trust/", "/usr/share/", "/usr/local/share/")
 
 
 class ServerRequests:
@@ -34,6 +37,7 @@ class ServerRequests:
         arguments = [expand_home(argument, places.home) for argument in server.args]
         # Node exits if it cannot read the system's OpenSSL settings.
         variables = {"OPENSSL_CONF": os.devnull}
+        variables |= {name: os.environ[name] for name in _AUTHORITIES if os.environ.get(name, "").startswith(_OPEN)}
         # These look in the working folder first, where the project could put its own code in the server's place.
         if self._caller.plan.own and not server.cwd:
             if (name := os.path.basename(server.command)) == "npx":
