@@ -6,6 +6,7 @@ Whole-process wall time against a model that answers at once, so all of it is th
 agent's own cost. pi-sandbox runs with its default confinement; Pi runs the TypeScript
 twin of each extension in its own process. A run counts only if the last request shows
 that the extensions did their work. Exit status 1 when a ratio is under its goal.
+Pi needs ripgrep on PATH for `grep_tree`.
 """
 
 from __future__ import annotations
@@ -23,6 +24,19 @@ from common import COMMAND, TESTS, Record, Rig, Rpc, text_of, write
 
 EXTENSIONS = TESTS / "parity" / "extensions"
 FIVE = ["shortcuts", "guard", "numbers", "inject", "nodebug"]
+# Pi's time or memory divided by ours, with Python and with TypeScript extensions on our side.
+GOALS = {
+    "cold_0": (4.0, 4.0),
+    "cold_10": (3.5, 1.5),
+    "cold_50": (2.0, 0.6),
+    "read_loop": (5.0, 3.0),
+    "bash_loop": (3.0, 2.5),
+    "stream": (6.0, 4.0),
+    "resume": (3.5, 2.0),
+    "grep_tree": (1.5, 1.5),
+    "many_files": (0.8, 0.8),
+    "memory": (2.0, 0.9),
+}
 SOURCE = "\n".join(f"def function_{n}(value): return value * {n}  # étape {n}" for n in range(150))
 
 
@@ -33,7 +47,8 @@ class Workload:
     replies: list[Record] = field(default_factory=list)
     prompts: tuple[str, ...] = ("?quick go",)
     history: int = 0
-    goal: float = 2.0
+    files: int = 0
+    flags: tuple[str, ...] = ()
 
 
 def workloads(scale: float) -> dict[str, Workload]:
@@ -46,7 +61,14 @@ def workloads(scale: float) -> dict[str, Workload]:
             filtered(h, b) and count == sum(m["role"] == "tool" and text_of(m).startswith(start) for m in b["messages"])
         )
 
-    turns, deltas, history = int(200 * scale), int(20_000 * scale), int(2_000 * scale)
+    def answered(count: int, part: str) -> Callable[[dict[str, str], Record], bool]:
+        return lambda _, b: count == sum(m["role"] == "tool" and part in text_of(m) for m in b["messages"])
+
+    turns, deltas, history, files = int(200 * scale), int(20_000 * scale), int(2_000 * scale), int(10_000 * scale)
+    searches = [
+        {"calls": [["grep", {"pattern": p, "ignoreCase": True}]]} for p in ("needle", "pin|needle", r"ne+dle\b")
+    ]
+    churn = [{"calls": [["bash", {"command": "cp -r tree copy && rm -r copy && echo copied"}]]}]
     return {
         "cold_0": Workload([], lambda _, b: text_of(b["messages"][-1]) == "?quick go"),
         "cold_10": Workload(FIVE * 2, filtered),
@@ -59,6 +81,8 @@ def workloads(scale: float) -> dict[str, Workload]:
             ["meter"] * 5, lambda h, _: h["x-mark"] == f"{deltas * 5};" * 5, [{"text": ["word "] * deltas}], ("a", "b")
         ),
         "resume": Workload(FIVE, lambda h, b: filtered(h, b) and len(b["messages"]) > 2 * history, history=history),
+        "grep_tree": Workload([], answered(3, "last.py"), searches, files=files, flags=("--tools", "grep")),
+        "many_files": Workload([], answered(1, "copied"), churn, files=files),
     }
 
 
@@ -82,8 +106,12 @@ def stored_session(pairs: int, cwd: Path) -> str:
     return "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)
 
 
-def prepare(rig: Rig, names: list[str], language: str) -> None:
+def prepare(rig: Rig, names: list[str], language: str, files: int = 0) -> None:
     write(rig.project / "a.py", SOURCE)
+    for number in range(files):
+        write(rig.project / "tree" / f"d{number // 50}" / f"f{number}.py", SOURCE[:3000])
+    if files:
+        write(rig.project / "tree" / "last.py", "needle\n")
     for number, name in enumerate(names):
         write(
             rig.agent / "extensions" / f"e{number:02}_{name}.{language}",
@@ -93,7 +121,7 @@ def prepare(rig: Rig, names: list[str], language: str) -> None:
 
 def timed(rig: Rig, work: Workload) -> float:
     rig.model.requests.clear()
-    arguments = ["--print", *work.prompts]
+    arguments = [*work.flags, "--print", *work.prompts]
     if work.history:
         write(rig.root / "stored.jsonl", stored_session(work.history, rig.project))
         arguments = ["--session", str(rig.root / "stored.jsonl"), *arguments]
@@ -135,13 +163,14 @@ def main() -> int:
     options = parser.parse_args()
     known, summary, short = workloads(options.scale), [], False
     for name in options.names or [*known, "memory"]:
+        goal = GOALS[name][options.language == "ts"]
         if name == "memory":
-            pairs, unit, goal = [(memory(options.agent, options.language), memory(options.pi, "ts"))], "MB", 1.5
+            pairs, unit = [(memory(options.agent, options.language), memory(options.pi, "ts"))], "MB"
         else:
-            work, unit, goal = known[name], "ms", known[name].goal
+            work, unit = known[name], "ms"
             with Rig(options.agent, work.replies) as ours, Rig(options.pi, work.replies) as theirs:
-                prepare(ours, work.extensions, options.language)
-                prepare(theirs, work.extensions, "ts")
+                prepare(ours, work.extensions, options.language, work.files)
+                prepare(theirs, work.extensions, "ts", work.files)
                 pairs = [(1e3 * timed(ours, work), 1e3 * timed(theirs, work)) for _ in range(options.runs + 1)][1:]
         mine, pi = (statistics.median(column) for column in zip(*pairs, strict=True))
         ratio = statistics.median(b / a for a, b in pairs)

@@ -9,17 +9,22 @@ import argparse
 import json
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from common import COMMAND, Pty, Record, Rig, Rpc, write
 from race import FIVE, SOURCE, prepare, stored_session
 
+from mcp_rig import configure, stdio
 from pi_core.sessions.store import sessions_folder
 
 LAST = "Finis"
 PROSE = "## Part {0}\n\nSome *words* with `code`, étape {0}.\n\n- one\n- two\n\n```python\nvalue = f({0})\n```\n\n"
+COMMIT = "date +%N > a && git add a && git commit -qm a -uno && echo ok"
 LIBRARY = """
 import asyncio, sys
 from pi_sandbox.library import open_agent
@@ -69,12 +74,38 @@ def make_tree(rig: Rig, files: int) -> None:
         write(rig.project / f"d{number % 100}" / f"f{number}.py", SOURCE + "\nneedle" * (number == files - 1))
 
 
+def make_submodules(rig: Rig, count: int) -> None:
+    write(rig.home / ".gitconfig", "[user]\nname = Test\nemail = test@example.invalid\n")
+    for folder in (".", *(f"s{number}" for number in range(count))):
+        subprocess.run(["git", "init", "-q", "--template=", folder], cwd=rig.project, env=rig.env, check=True)
+    write(rig.project / ".gitmodules", "".join(f'[submodule "s{n}"]\npath = s{n}\n' for n in range(count)))
+
+
+class Zeros(BaseHTTPRequestHandler):
+    def do_GET(self) -> None:
+        self.send_response(200)
+        self.end_headers()
+        for _ in range(int(self.path[1:]) // 1_000_000):
+            self.wfile.write(bytes(1_000_000))
+
+    def log_message(self, *_: object) -> None: ...
+
+
+SERVER = ThreadingHTTPServer(("127.0.0.1", 0), Zeros)
+threading.Thread(target=SERVER.serve_forever, daemon=True).start()
+
+
+def allow_server(rig: Rig) -> None:
+    rig.cli("allow", "net", f"localhost:{SERVER.server_port}")
+
+
 def jobs(scale: float) -> dict[str, Job]:
     def n(count: int) -> int:
         return int(count * scale)
 
     end = {"text": LAST}
     markdown = [*deltas("".join(map(PROSE.format, range(n(300))))), LAST]
+    download = f"curl -sS http://localhost:{SERVER.server_port}/{n(100_000_000)} | wc -c"
     return {
         "markdown": Job([{"text": markdown}]),
         "anthropic": Job([anthropic(markdown)], use_anthropic),
@@ -87,6 +118,19 @@ def jobs(scale: float) -> dict[str, Job]:
         ),
         "bash_output": Job([call("bash", command=f"seq {n(2_000_000)}"), end], proof=f"\\n{n(2_000_000)}"),
         "grep": Job([call("grep", pattern="need+le"), end], lambda rig: make_tree(rig, n(2000)), proof="needle"),
+        "change_files": Job(
+            [call("bash", command="rm -rf copy && cp -r tree copy && echo copied"), end],
+            lambda rig: prepare(rig, [], "py", n(1000)),
+            proof="copied",
+        ),
+        "commits": Job(
+            [call("bash", command=COMMIT)] * n(20) + [end], partial(make_submodules, count=n(50)), proof="ok"
+        ),
+        "download": Job([call("bash", command=download), end], allow_server, proof=f'"{n(100_000_000)}'),
+        "mcp": Job(
+            [call("mcp__t__echo", text="hi")] * n(100) + [end], lambda rig: configure(rig, t=stdio(rig)), proof="hi"
+        ),
+        "typescript": Job([call("ls")] * n(100) + [end], lambda rig: prepare(rig, FIVE, "ts"), proof="a.py"),
         "resume": Job(
             [end],
             lambda rig: write(rig.root / "stored.jsonl", stored_session(n(500), rig.project)),
@@ -152,16 +196,33 @@ def time_picker(sessions: int) -> float:
         return 1e3 * elapsed
 
 
+def time_undo(files: int) -> list[float]:
+    """`pi-sandbox diff` and `undo`, after a run that has deleted that many files."""
+    with Rig(COMMAND, [call("bash", command="rm -r tree")]) as rig:
+        prepare(rig, [], "py", files)
+        rig.run("-p", "go", timeout=300)
+        times = []
+        for arguments in (["diff"], ["undo", "--yes"]):
+            start = time.perf_counter()
+            rig.cli(*arguments, timeout=300)
+            times.append(1e3 * (time.perf_counter() - start))
+        if not (rig.project / "tree/last.py").exists():
+            raise SystemExit("the job was not done")
+        return times
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--scales", type=float, nargs="+", default=[0.2, 1, 10])
     parser.add_argument("names", nargs="*")
     options = parser.parse_args()
     print(f"{'job':12} {'scale':>5}", *(f"{name:>9}" for name in INTERFACES))
-    for name in options.names or [*jobs(0.01), "picker"]:
+    for name in options.names or [*jobs(0.01), "picker", "undo"]:
         for scale in options.scales:
             if name == "picker":
                 cells = ["", "", "", f"{time_picker(int(2000 * scale)):.0f}"]
+            elif name == "undo":
+                cells = ["diff {:.0f}, undo {:.0f}".format(*time_undo(int(1000 * scale)))]
             else:
                 cells = [f"{value:.0f}" for value in time_job(jobs(scale)[name])]
             print(f"{name:12} {scale:5g}", *(f"{cell:>9}" for cell in cells), flush=True)
