@@ -36,6 +36,8 @@ _UNATTENDED = {
     **dict.fromkeys((b"EDITOR", b"VISUAL", b"HGEDITOR", b"JJ_EDITOR", b"SVN_EDITOR", b"GH_EDITOR"), b"true"),
     **dict.fromkeys((b"PAGER", b"GIT_PAGER", b"MANPAGER"), b"cat"),
     b"GIT_TERMINAL_PROMPT": b"0",
+    # Or `git status` would rewrite the index, and a run that only looked would have changed something.
+    b"GIT_OPTIONAL_LOCKS": b"0",
 }
 # Settings rather than GIT_EDITOR, so that a command's own `git -c` or variable still wins.
 _GIT_EDITORS = {b"core.editor": b"true", b"sequence.editor": rb'sh -c "$(git var GIT_EDITOR) \"\$@\"" -'}

@@ -81,6 +81,9 @@ class Gate(Peer):
         if name == "ListListeners":
             with self.lock:
                 return [listening for listening in self._network.listeners.all() if listening.port or listening.file]
+        if name == "Checkpoint":
+            with self.lock:
+                return self._journal.checkpoint(self._guards.reviewed)
         if name != "Begin":
             return self._settle()
         with self.lock:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -10,8 +11,12 @@ from pi_core.errors import UserError
 from pi_core.text import one_line
 from pi_core.tool import RunObserver
 from pi_core.ui import Ui
-from pi_sandbox.host.gates import Gates
+from pi_sandbox.host.gates import OUTSIDE_A_RUN, Gates
 from pi_sandbox.places import Places
+
+if TYPE_CHECKING:
+    from pi_sandbox.undo.commands import Commands
+    from pi_sandbox.undo.history import Recorded
 
 
 class Changes(RunObserver):
@@ -35,35 +40,47 @@ class Changes(RunObserver):
             self._is_running = False
 
     async def diff(self, arguments: str) -> None:
-        from pi_sandbox.undo import commands
-
-        await commands.diff(self._places, self._ui, arguments.split())
+        await self._commands().diff(arguments.split())
 
     async def undo(self, arguments: str) -> None:
-        from pi_sandbox.undo import commands
-
         if self._is_running:
             raise UserError("A run is under way. Wait for it, or stop it, and then undo.")
-        self._gates.begin("Outside a run", is_running=False)
+        self._gates.begin(OUTSIDE_A_RUN, is_running=False)
         for link in list(self._gates.links.values()):
             if link.owner.records_between_runs:
                 await link.catch_up()
-        self._note_undo(await commands.undo(self._places, self._ui, arguments.split()))
+        self._note_undo(await self._commands().undo(arguments.split()))
+
+    def _commands(self) -> "Commands":
+        from pi_sandbox.undo.commands import Commands
+
+        return Commands(self._places, self._ui, self._gates.session)
 
     async def _report(self, folder: str, signal: Signal) -> None:
-        from pi_sandbox.undo import commands, history, report
-
-        recorded = await anyio.to_thread.run_sync(history.load, folder)
-        if recorded and recorded.changes:
-            changed = f"Changed {report.summary(recorded.changes, str(self._places.project))}."
-            self._ui.emit({"type": "files_changed", "run": recorded.run.id, "message": changed})
-            if self._ui.mode == "tui":
-                self._ui.show(f"{changed} /diff shows it, /undo takes it back.")
-            else:
-                self._ui.notify(None, f"{changed} See `pi-sandbox diff` and `undo`.")
+        recorded, changed, unasked = await anyio.to_thread.run_sync(self._sum_up, folder)
+        if not recorded:
+            return
+        self._ui.emit({"type": "files_changed", "run": recorded.run.id, "message": changed})
+        if self._ui.mode == "tui":
+            self._ui.show(f"{changed} /diff shows it, /undo takes it back.")
+        else:
+            self._ui.notify(None, f"{changed} See `pi-sandbox diff` and `undo`.")
+        if unasked:
             with signal.scope():
-                self._note_undo(await commands.review(self._places, self._ui, recorded))
-        await anyio.to_thread.run_sync(history.prune, str(self._places.journal))
+                self._note_undo(await self._commands().review(recorded, unasked))
+
+    def _sum_up(self, folder: str) -> tuple["Recorded | None", str, list[str]]:
+        """The run if it changed anything, that in words, and the files that other programs run unasked."""
+        from pi_sandbox.undo import history, prune, report
+
+        recorded, project = history.load(os.path.realpath(folder)), str(self._places.project)
+        prune.prune(self._places)
+        if not recorded or not recorded.changes:
+            return None, "", []
+        changed = f"Changed {report.summary(recorded.changes, project)}."
+        if lost := recorded.count_not_kept():
+            changed += f" {report.count(lost, 'file')} did not fit the journal, and cannot be restored."
+        return recorded, changed, report.run_unasked(recorded, project)
 
     def _note_undo(self, said: str | None) -> None:
         if said:

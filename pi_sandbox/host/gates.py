@@ -1,7 +1,7 @@
 """The host's end of the gates. It starts jobs behind them, and tells each which run its changes belong to."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +12,11 @@ from pi_sandbox.host.gate_owner import NetworkOwner, OwnServersOnly
 from pi_sandbox.host.network.outside import Outside
 from pi_sandbox.launcher.client import Child, Stream, Zygote
 from pi_sandbox.places import Places
+from pi_sandbox.undo.lock import locked
 from pi_sandbox.wire import frames
 from pi_sandbox.wire.gate import (
     Begin,
+    Checkpoint,
     Connect,
     ConnectUnix,
     Listen,
@@ -33,17 +35,19 @@ if TYPE_CHECKING:
     from pi_sandbox.host.network.router import Router
 
 _ROUTE_REQUESTS = {request.__name__: request for request in (Connect, ConnectUnix, Listen)}
-# How long after a change with no command to wait for, the gate is told to settle.
-_SETTLE_SECONDS = 1.0
+# An unsettled gate makes a checkpoint this often. At every fourth it settles, unless a command is running.
+_CHECKPOINT_SECONDS, _CHECKPOINTS_TO_SETTLE = 0.25, 4
+OUTSIDE_A_RUN = "Outside a run"
 
 
 class GateLink(Peer):
     def __init__(self, gates: "Gates", owner: GateOwner, child: Child, to_gate: int, from_gate: int) -> None:
         super().__init__(from_gate, to_gate, distrust=True)
         self.owner, self._gates, self._child = owner, gates, child
-        # The commands that are being waited for. What they write is recorded once they have all ended.
+        # The commands that are being waited for. The gate settles once they have all ended.
         self.commands = 0
         self._is_settled, self._has_started = True, False
+        self._settling: asyncio.Task[None] | None = None
         self._acknowledged: Run | None = None
         self._timer: asyncio.Task[None] | None = None
 
@@ -60,6 +64,7 @@ class GateLink(Peer):
                 self._has_started, self._child.job_pid = True, frames.decode(body, Started).pid
         else:
             self._is_settled = False
+            self._gates.on_change()
             self._timer = self._timer or self.loop.create_task(self._settle_later())
 
     def on_close(self, violation: str | None) -> None:
@@ -78,7 +83,10 @@ class GateLink(Peer):
         self.poll()
         if not self._is_settled and not self.commands:
             self._is_settled = True
-            await self._ask(Settle())
+            # In a task of its own, or an abort would leave the command's changes unsealed.
+            self._settling = self.loop.create_task(self._ask(Settle()))
+        if self._settling and not self._settling.done() and not self.commands:
+            await asyncio.shield(self._settling)
 
     async def listeners(self) -> list[Listening]:
         """The ports and Unix sockets on which the job listens now."""
@@ -95,12 +103,16 @@ class GateLink(Peer):
             task.cancel()
 
     async def _settle_later(self) -> None:
+        ticks = 0
         while not self._is_settled:
-            await asyncio.sleep(_SETTLE_SECONDS)
-            await self.settle()
+            await asyncio.sleep(_CHECKPOINT_SECONDS)
+            if (ticks := ticks + 1) % _CHECKPOINTS_TO_SETTLE == 0 and not self.commands:
+                await self.settle()
+            elif not self._is_settled:
+                await self._ask(Checkpoint())
         self._timer = None
 
-    async def _ask(self, request: Begin | Settle) -> None:
+    async def _ask(self, request: Begin | Checkpoint | Settle) -> None:
         with suppress(PeerClosed, RemoteError):  # Its job has died with it, and whoever waits for that is told.
             await self.call(request)
 
@@ -109,7 +121,9 @@ class Gates:
     def __init__(self, zygote: Zygote, places: Places, outside: Outside | None = None) -> None:
         self._zygote, self._places, self._outside = zygote, places, outside or Outside()
         self.links: dict[Child, GateLink] = {}
-        self.run, self._is_running = Run.new("Outside a run"), False
+        self.session = Run.new("").id
+        self.run, self._is_running = Run.new(OUTSIDE_A_RUN, self.session), False
+        self._lock: ExitStack | None = None
 
     @cached_property
     def router(self) -> "Router":
@@ -126,18 +140,33 @@ class Gates:
         return child, ends
 
     def begin(self, title: str, *, is_running: bool) -> None:
-        self.run, self._is_running = Run.new(title), is_running
+        self._unlock()
+        self.run, self._is_running = Run.new(title, self.session), is_running
         for link in self.links.values():
             self._announce(link)
 
     async def settle(self) -> None:
         """Ends the run, if there is one. Returns once all changes so far are in the journal."""
         self._is_running = False
-        for link in list(self.links.values()):
-            await link.settle()
-            self._announce(link)
+        try:
+            for link in list(self.links.values()):
+                await link.settle()
+                self._announce(link)
+        finally:
+            self._unlock()
+
+    def on_change(self) -> None:
+        if self._is_running and not self._lock:
+            self._lock = ExitStack()
+            self._lock.enter_context(locked(f"{self._places.journal}/{self.run.id}"))
+
+    def _unlock(self) -> None:
+        if self._lock:
+            self._lock.close()
+        self._lock = None
 
     def close(self) -> None:
+        self._unlock()
         for link in list(self.links.values()):
             link.close()
 

@@ -20,6 +20,7 @@ from pi_sandbox.places import Places
 KINDS = (
     *("load", "grant", "refusal", "block", "rewrite", "exec", "http", "model"),
     *("timeout", "kill", "death", "quarantine", "disable", "exception"),
+    "tamper",  # Only in the records of release 0.1.0.
 )
 # These reach outside a jail. Each is recorded first, and is refused if it cannot be.
 _REQUIRED = ("exec", "http", "model", "exception")

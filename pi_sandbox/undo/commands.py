@@ -1,11 +1,20 @@
 """`diff` and `undo`, for a session and for the command line."""
 
-import anyio
+import os
+from functools import partial
+
+from anyio.to_thread import run_sync
+from msgspec.structs import replace
 
 from pi_core.errors import UserError
 from pi_core.ui import Dialog, Ui
 from pi_sandbox.places import Places
-from pi_sandbox.undo import history, report, restore
+from pi_sandbox.undo import history, report
+from pi_sandbox.undo.diff import diff as unified_diff
+from pi_sandbox.undo.history import Recorded
+from pi_sandbox.undo.lock import locked
+from pi_sandbox.undo.plan import Plan, plan
+from pi_sandbox.undo.restore import restore
 
 OPTIONS = {
     "diff": {"--list": "list the runs that changed files"},
@@ -13,74 +22,94 @@ OPTIONS = {
 }
 
 
-async def diff(places: Places, ui: Ui, words: list[str]) -> None:
-    options, wanted = _parse("diff", words)
-    if "--list" in options:
-        return await _list(places, ui)
-    project = str(places.project)
-    recorded = await anyio.to_thread.run_sync(history.choose, str(places.journal), wanted)
-    ui.show(f"{report.heading(recorded)}\nChanged {report.summary(recorded.changes, project)}.")
-    ui.show(await anyio.to_thread.run_sync(report.diff, recorded, project), "diff")
+class Commands:
+    """Large runs take seconds to read and to restore, so that is done in threads. Each method raises UserError."""
 
+    def __init__(self, places: Places, ui: Ui, session: str = "") -> None:
+        self._places, self._ui, self._session = places, ui, session
+        self._journal, self._project = os.path.realpath(places.journal), str(places.project)
 
-async def undo(places: Places, ui: Ui, words: list[str]) -> str | None:
-    """Says what was restored, if anything was."""
-    options, wanted = _parse("undo", words)
-    if "--list" in options:
-        await _list(places, ui)
-        return None
-    journal, project = str(places.journal), str(places.project)
-    if "--redo" in options:
-        undos = (found for found in history.recorded_runs(journal) if found.run.is_undo and not found.is_undone)
-        if not (wanted := next((found.run.id for found in undos), None)):
-            raise UserError("There is no undo to take back.")
-    recorded = await anyio.to_thread.run_sync(history.choose, journal, wanted)
-    planned = await anyio.to_thread.run_sync(restore.plan, recorded)
-    if "--yes" not in options:
-        lines = [report.heading(recorded), f"This restores {_restored(planned, project)}."]
-        message = "\n".join(lines + report.left_alone(planned, project))
-        if not ui.has_ui:
-            raise UserError(f"{message}\nNothing was changed, as there is nobody to ask. Add --yes.")
-        if await ui.ask(None, Dialog("confirm", "Undo this run?", message)) is not True:
+    async def diff(self, words: list[str]) -> None:
+        options, wanted = _parse("diff", words)
+        if "--list" in options:
+            return self._ui.show(await run_sync(self._list))
+        recorded = await run_sync(self._choose, wanted)
+        self._ui.show(f"{report.heading(recorded)}\nChanged {report.summary(recorded.changes, self._project)}.")
+        if text := await run_sync(unified_diff, recorded, self._project):
+            self._ui.show(text, "diff")
+
+    async def undo(self, words: list[str]) -> str | None:
+        """Says what was restored, if anything was."""
+        options, wanted = _parse("undo", words)
+        if "--list" in options:
+            self._ui.show(await run_sync(self._list))
             return None
-        planned = await anyio.to_thread.run_sync(restore.plan, recorded)  # Files may have changed meanwhile.
-    done = await anyio.to_thread.run_sync(restore.restore, recorded, planned)
-    said = "\n".join([f"Restored {_restored(done, project)}.", *report.left_alone(done, project)])
-    ui.show(said + "\n`undo --redo` takes this back." * bool(done.changes and not recorded.run.is_undo))
-    return said if done.changes else None
+        recorded = await run_sync(self._choose, wanted, "--redo" in options)
+        with locked(recorded.folder) as is_free:
+            if not is_free:
+                raise UserError(f"{report.heading(recorded)}\nThat run is under way, or being undone. Wait for it.")
+            if "--yes" not in options and not await self._confirm(recorded):
+                return None
+            # Planned anew, since files may have changed while the person thought.
+            done = await run_sync(lambda: restore(recorded, plan(recorded), self._session))
+        said = self._outcome("Restored", done)
+        if not recorded.is_undone:
+            advice = "\nFree some space and undo again, for the rest."
+        elif recorded.run.is_undo:
+            advice = "\nThat took back an undo."
+        else:
+            advice = f"\n`{'/' if self._session else 'pi-sandbox '}undo --redo` takes this back." * bool(done.changes)
+        self._ui.show(said + advice)
+        return said if done.changes else None
 
+    async def review(self, recorded: Recorded, paths: list[str]) -> str | None:
+        """Shows the changed files that other programs run unasked, and undoes them if the person wishes."""
+        names = ", ".join(report.name(path, self._project) for path in paths[: report.MAX_NAMED])
+        more = f" and {len(paths) - report.MAX_NAMED:,} more" if len(paths) > report.MAX_NAMED else ""
+        message = f"This run changed what other programs run without asking: {names}{more}"
+        if not self._ui.has_ui:
+            self._ui.notify(None, f"{message}. Look with `pi-sandbox diff`.", "warning")
+            return None
+        shown = await run_sync(unified_diff, recorded, self._project, paths)
+        dialog = Dialog("select", "Keep these changes?", message, ("Keep", "Undo"), diff=shown)
+        if await self._ui.ask(None, dialog) != "Undo":
+            return None
+        planned = await run_sync(plan, recorded, set(paths))
+        done = await run_sync(partial(restore, recorded, planned, self._session, whole=False))
+        self._ui.notify(None, said := self._outcome("Restored", done))
+        return said
 
-async def review(places: Places, ui: Ui, recorded: history.Recorded) -> str | None:
-    """Shows the changed files that other programs run unasked, and undoes them if the person wishes."""
-    project = str(places.project)
-    if not (paths := report.run_unasked(recorded, project)):
-        return None
-    names = ", ".join(report.name(path, project) for path in paths[: report.MAX_NAMED])
-    message = (
-        f"This run changed what other programs run without asking: {names}{', …' * (len(paths) > report.MAX_NAMED)}"
-    )
-    if not ui.has_ui:
-        ui.notify(None, f"{message}. Look with `pi-sandbox diff`.", "warning")
-        return None
-    shown = await anyio.to_thread.run_sync(report.diff, recorded, project, paths)
-    if await ui.ask(None, Dialog("select", "Keep these changes?", message, ("Keep", "Undo"), diff=shown)) != "Undo":
-        return None
-    done = restore.restore(recorded, restore.plan(recorded, set(paths)), whole=False)
-    said = "\n".join([f"Restored {_restored(done, project)}.", *report.left_alone(done, project)])
-    ui.notify(None, said)
-    return said
+    async def _confirm(self, recorded: Recorded) -> bool:
+        message = f"{report.heading(recorded)}\n{self._outcome('This restores', await run_sync(plan, recorded))}"
+        if not self._ui.has_ui:
+            raise UserError(f"{message}\nNothing was changed, as there is nobody to ask. Add --yes.")
+        title = "Take back this undo?" if recorded.run.is_undo else "Undo this run?"
+        return await self._ui.ask(None, Dialog("confirm", title, message)) is True
 
+    def _choose(self, wanted: str | None, redo: bool = False) -> Recorded:
+        if wanted:
+            return history.by_id(self._journal, wanted)
+        found = None if redo else history.latest(self._journal, self._session)
+        if not (found := found or history.latest(self._journal, self._session, undos=True)):
+            raise UserError("There is no undo to take back." if redo else self._nothing_here())
+        return found
 
-def _restored(planned: restore.Plan, project: str) -> str:
-    return report.summary(planned.changes, project)
+    def _nothing_here(self) -> str:
+        if history.run_folders(self._journal):
+            return "No run is left to show or undo. Add --list."
+        for folder in self._places.project.parents:
+            if history.run_folders(str(replace(self._places, project=folder).journal)):
+                return f"No run was started in this folder. Try again in {report.spelt(str(folder))}."
+        return "No run has changed files here."
 
+    def _list(self) -> str:
+        runs = history.recorded_runs(self._journal)
+        lines = [f"{report.heading(found)}: {report.summary(found.changes, self._project)}" for found in runs]
+        return "\n".join(lines) or "No run has changed files here."
 
-async def _list(places: Places, ui: Ui) -> None:
-    def lines() -> list[str]:
-        runs = history.recorded_runs(str(places.journal))
-        return [f"{report.heading(found)}: {report.summary(found.changes, str(places.project))}" for found in runs]
-
-    ui.show("\n".join(await anyio.to_thread.run_sync(lines)) or "No run has changed files here.")
+    def _outcome(self, verb: str, planned: Plan) -> str:
+        first = f"{verb} {report.summary(planned.changes, self._project)}."
+        return "\n".join([first, *report.left_alone(planned, self._project)])
 
 
 def _parse(command: str, words: list[str]) -> tuple[set[str], str | None]:

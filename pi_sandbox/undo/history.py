@@ -2,40 +2,66 @@
 
 import os
 import stat
-import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from pi_core.errors import UserError
 from pi_sandbox.kernel.paths import entries
-from pi_sandbox.removal import remove_tree
 from pi_sandbox.undo import records
 from pi_sandbox.undo.records import UNKNOWN, Before, Header, Seal, State, Survey, is_same
 from pi_sandbox.wire.gate import Run
 
-# For each project. The newest run is always kept.
-MAX_BYTES, MAX_RUNS, MAX_DAYS = 4 << 30, 200, 14
 # File times come from a coarser clock than ours, and a file is written after it is opened.
 _SLACK_NS = 100_000_000
+_HEADER_BYTES = 4096
 
 
 class Change(NamedTuple):
     before: State | None
     after: State | None
 
+    @property
+    def old_content(self) -> State | None:
+        """The file that was here, unless it still is and only its mode has changed."""
+        before, after = self
+        if not before or not before.is_file or (after and after.is_file and after.key == before.key):
+            return None
+        return before
 
-class Recorded(NamedTuple):
+
+# When a path was about to be changed, and what came of it.
+_Step = tuple[int, bytes, State | None, State | None]
+
+
+@dataclass
+class Recorded:
     run: Run
     folder: str
-    changes: dict[str, Change]
+    # Sorted by path.
+    changes: dict[str, Change] = field(default_factory=dict)
+    # When the run first changed each path.
+    times: dict[str, int] = field(default_factory=dict)
+    # What someone else changed between two of the run's changes.
+    shared: set[str] = field(default_factory=set)
     # Tracked files and folders that git obeys.
-    reviewed: set[str]
-    ended: int
+    reviewed: set[str] = field(default_factory=set)
+
+    def is_marked(self, mark: str) -> bool:
+        """With "undoing" or "undone". A mark lapses if a background command has changed more since."""
+        with suppress(OSError), open(f"{self.folder}/{mark}", "rb") as file:
+            return file.read() in (b"", b"%d" % len(self.times))
+        return False
+
+    def mark(self, mark: str) -> None:
+        with suppress(OSError), open(f"{self.folder}/{mark}", "wb") as file:
+            file.write(b"%d" % len(self.times))
 
     @property
     def is_undone(self) -> bool:
-        return os.path.exists(f"{self.folder}/undone")
+        return self.is_marked("undone")
 
     def kept(self, state: State) -> str | None:
         """The file that holds this content. A link to a file that had other names may have changed since."""
@@ -45,102 +71,112 @@ class Recorded(NamedTuple):
                 return path
         return None
 
+    @cached_property
     def moved(self) -> dict[str, str]:
         """By key, where the run left each file."""
-        return {after.key: path for path, (_, after) in self.changes.items() if after and stat.S_ISREG(after.mode)}
+        return {after.key: path for path, (_, after) in self.changes.items() if after and after.is_file}
+
+    def count_not_kept(self) -> int:
+        kept = {entry.name for entry in entries(f"{self.folder}/files")}
+        lost = (change.old_content for change in self.changes.values() if change.before)
+        return sum(1 for old in lost if old and old.size and old.key not in kept and old.key not in self.moved)
 
 
 def recorded_runs(journal: str) -> Iterator[Recorded]:
     """Those that changed something, newest first."""
-    for folder in _run_folders(journal):
-        if (recorded := load(folder)) and recorded.changes:
-            yield recorded
+    return _loaded(run_folders(journal))
 
 
-def choose(journal: str, wanted: str | None) -> Recorded:
-    """The run with that id. Else the newest that has not been undone, or failing that the last undo."""
-    fallback = None
-    for recorded in recorded_runs(journal):
-        if recorded.run.id.endswith(wanted) if wanted else not (recorded.is_undone or recorded.run.is_undo):
-            return recorded
-        if not (wanted or fallback or recorded.is_undone):
-            fallback = recorded
-    if fallback:
-        return fallback
-    raise UserError(f"No run here has the id {wanted!r}. Add --list." if wanted else "No run has changed files here.")
+def by_id(journal: str, wanted: str) -> Recorded:
+    for recorded in _loaded([folder for folder in run_folders(journal) if folder.endswith(wanted)]):
+        return recorded
+    raise UserError(f"No run here has the id {wanted!r}. Add --list.")
+
+
+def latest(journal: str, session: str = "", *, undos: bool = False) -> Recorded | None:
+    """The newest run, or the newest undo, that has not been undone.
+
+    A session that has runs of its own passes over what other agents have done since it started.
+    """
+    runs = {folder: run for folder in run_folders(journal) if (run := _run_in(folder))}
+    if session and any(run.session == session for run in runs.values()):
+        runs = {folder: run for folder, run in runs.items() if run.session == session or run.id < session}
+    found = _loaded([folder for folder, run in runs.items() if run.is_undo == undos])
+    return next((recorded for recorded in found if not recorded.is_undone), None)
 
 
 def load(folder: str) -> Recorded | None:
-    run, reviewed, ended = None, set[str](), 0
-    steps: list[tuple[int, str, Change]] = []
-    for log in (entry for entry in entries(folder) if entry.name.endswith(".log")):
-        with open(log, "rb") as file:
-            data, written = file.read(), os.fstat(file.fileno()).st_mtime_ns
-        pending: list[Before] = []
-        for record in records.unpack(data):
-            if isinstance(record, Before):
-                pending.append(record)
-            elif isinstance(record, Seal):
-                steps += [(b.time, os.fsdecode(b.path), Change(b.state, record.states.get(b.path))) for b in pending]
-                pending, ended = [], max(ended, record.time)
-                reviewed.update(map(os.fsdecode, record.reviewed))
-            elif isinstance(record, Header) and record.version == records.VERSION:
-                run = record.run
-            else:
-                raise UserError(f"{folder} was written by a newer pi-sandbox. Upgrade this one to read it.")
-        if pending:
-            steps += _unsealed(pending, written + _SLACK_NS)
-            ended = max(ended, written + _SLACK_NS)
-    return Recorded(run, folder, _net_changes(steps), reviewed, ended) if run else None
-
-
-def _unsealed(pending: list[Before], until: int) -> Iterator[tuple[int, str, Change]]:
-    """The gate was killed. What has changed since its log was last touched may be anyone's work."""
-    with Survey() as survey:
-        for record in pending:
-            after = survey.state(path := os.fsdecode(record.path))
-            if after and not stat.S_ISDIR(after.mode) and not is_same(after, record.state):
-                with suppress(OSError):
-                    after = UNKNOWN if os.lstat(path).st_ctime_ns > until else after
-            yield record.time, path, Change(record.state, after)
-
-
-def _net_changes(steps: list[tuple[int, str, Change]]) -> dict[str, Change]:
+    if not (run := _run_in(folder)):
+        return None
+    recorded = Recorded(run, folder)
+    steps = [step for log in logs(folder) for step in _steps(log, recorded)]
+    steps.sort(key=lambda step: step[0])
     changes: dict[str, Change] = {}
-    for _, path, step in sorted(steps, key=lambda step: step[0]):
-        # If someone else changed it between two commands, their version is the one to go back to.
-        earlier = changes.get(path)
-        changes[path] = Change(earlier.before, step.after) if earlier and is_same(earlier.after, step.before) else step
-    return {path: change for path, change in sorted(changes.items()) if not _is_unchanged(change)}
+    for time, name, before, after in steps:
+        if (earlier := changes.get(path := os.fsdecode(name))) is None:
+            recorded.times[path] = time
+        elif is_same(earlier.after, before):
+            before = earlier.before
+        else:
+            recorded.shared.add(path)  # Their version is the one to go back to.
+        changes[path] = Change(before, after)
+    recorded.changes = {path: changes[path] for path in sorted(changes) if _differs(*changes[path])}
+    return recorded
 
 
-def _is_unchanged(change: Change) -> bool:
-    before, after = change
+def _loaded(folders: list[str]) -> Iterator[Recorded]:
+    return (recorded for folder in folders if (recorded := load(folder)) and recorded.changes)
+
+
+def _run_in(folder: str) -> Run | None:
+    for log in logs(folder):
+        with suppress(FileNotFoundError), open(log, "rb") as file:
+            header = next(records.unpack(file.read(_HEADER_BYTES)), None)
+            if isinstance(header, Header):
+                if header.version != records.VERSION:
+                    raise UserError(f"{folder} was written by a newer pi-sandbox. Upgrade this one to read it.")
+                return header.run
+    return None
+
+
+def _steps(log: str, recorded: Recorded) -> Iterator[_Step]:
+    with open(log, "rb") as file:
+        data, written = file.read(), os.fstat(file.fileno()).st_mtime_ns
+    pending: dict[bytes, Before] = {}
+    for record in records.unpack(data):
+        if isinstance(record, Before):
+            pending[record.path] = record
+        elif isinstance(record, Seal):
+            for path, after in record.states.items():
+                if first := pending.pop(path, None):
+                    yield first.time, path, first.state, after
+            recorded.reviewed.update(map(os.fsdecode, record.reviewed))
+    # The gate was killed, or is still at work. What has changed since its log was last touched may be anyone's.
+    with Survey() as survey:
+        for path, first in pending.items():
+            after = survey.state(os.fsdecode(path))
+            if after and not stat.S_ISDIR(after.mode) and not is_same(after, first.state):
+                with suppress(OSError):
+                    after = UNKNOWN if os.lstat(path).st_ctime_ns > written + _SLACK_NS else after
+            yield first.time, path, first.state, after
+
+
+def _differs(before: State | None, after: State | None) -> bool:
     # Two files written in one tick of the clock can be alike in all but their inodes.
-    return is_same(before, after) and not (before and after and stat.S_ISREG(before.mode) and before != after)
+    return not is_same(before, after) or bool(before and before.is_file and before != after)
 
 
 def mark_ended(journal: str, run: Run) -> None:
     """For a gate that has just died with its commands: all that is on disk now is their work."""
-    for entry in entries(f"{journal}/{run.id}"):
+    for log in logs(f"{journal}/{run.id}"):
         with suppress(OSError):
-            os.utime(entry.path)
+            os.utime(log)
 
 
-def prune(journal: str) -> None:
-    total, oldest = 0, time.time() - MAX_DAYS * 86400
-    for age, folder in enumerate(_run_folders(journal)):
-        with suppress(OSError):
-            for log in (entry for entry in entries(folder) if entry.name.endswith(".log")):
-                with open(log, "rb") as file:
-                    total += int.from_bytes(file.read(records.USED_BYTES))
-            if age and (total > MAX_BYTES or age >= MAX_RUNS or os.stat(folder).st_mtime < oldest):
-                # Renamed first, so that half a run is never read.
-                os.rename(folder, f"{folder}.old")
-    for entry in entries(journal):
-        if entry.name.endswith(".old"):
-            remove_tree(entry.path)
-
-
-def _run_folders(journal: str) -> list[str]:
+def run_folders(journal: str) -> list[str]:
+    """Newest first."""
     return sorted((entry.path for entry in entries(journal) if entry.is_dir() and "." not in entry.name), reverse=True)
+
+
+def logs(folder: str) -> list[str]:
+    return [entry.path for entry in entries(folder) if entry.name.endswith(".log")]

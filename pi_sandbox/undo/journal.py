@@ -5,6 +5,7 @@ changed in place. A file that is merely moved is its own copy. Nothing here rais
 still goes ahead, or a full disk could not even be cleared.
 """
 
+import errno
 import fcntl
 import os
 import stat
@@ -15,13 +16,15 @@ from concurrent.futures import Future
 from contextlib import suppress
 
 from pi_sandbox.kernel.paths import entries
-from pi_sandbox.undo import records
+from pi_sandbox.undo import records, writers
 from pi_sandbox.undo.records import Before, Header, Seal, State, Survey, is_same, state_of
 from pi_sandbox.wire.gate import Run
 
 MAX_RUN_BYTES = 2 << 30
 # The journal leaves this much of its disk free, or a twentieth of a small one.
 _RESERVE_BYTES = 1 << 30
+# What people write is small. Such files have some room past both limits, so that build products cannot crowd them out.
+SMALL_BYTES, _EXTRA_BYTES = 1 << 20, 256 << 20
 # A larger copy is made in a thread of its own.
 _QUICK_BYTES = 2 << 20
 _MAX_NAMES = 16
@@ -29,15 +32,19 @@ _FICLONE = 0x40049409
 
 
 class Journal:
-    def __init__(self, folder: str, on_failure: Callable[[str], None], max_bytes: int = MAX_RUN_BYTES) -> None:
+    def __init__(self, folder: str, on_failure: Callable[[str], None], max_bytes: int | None = MAX_RUN_BYTES) -> None:
+        """With no `max_bytes`, content is kept for as long as the disk takes it."""
         self._folder, self._on_failure, self._max_bytes = folder, on_failure, max_bytes
         self._log: _Log | None = None
         self._run: Run | None = None
-        # The paths changed since the last seal, and what the seals have found.
-        self._touched: dict[str, None] = {}
+        # The paths that are not sealed, each with the last checkpoint before its latest change.
+        self._touched: dict[str, int] = {}
+        self._checkpoints = 0
+        # What the seals have found.
         self._sealed: dict[str, State | None] = {}
+        # By inode: the known names of files that have several.
         self._names: dict[int, set[str]] = {}
-        # By key: content that the run found here, and how it is being kept.
+        # By key: content that the run found here and has not harmed yet, or that is kept by a link, or by a copy.
         self._wanted: set[str] = set()
         self._linked: set[str] = set()
         self._copying: dict[str, Future[None]] = {}
@@ -64,15 +71,18 @@ class Journal:
             names.add(path)
 
     def _record(self, path: str, status: os.stat_result | None) -> None:
-        if path in self._touched or not self._run:
+        if not self._run:
             return
-        self._touched[path] = None
+        is_recorded = path in self._touched
+        self._touched[path] = self._checkpoints
+        if is_recorded:
+            return
         try:
             state = status and state_of(status, path)
-            if state and stat.S_ISREG(state.mode) and not is_same(state, self._sealed.get(path)):
+            if state and state.is_file and not is_same(state, self._sealed.get(path)):
                 self._wanted.add(state.key)
             self._log = self._log or _Log(self._folder, self._run)
-            self._log.write(Before(time.time_ns(), path.encode(errors="surrogateescape"), state))
+            self._log.write(Before(time.time_ns(), os.fsencode(path), state))
         except OSError as error:
             self._give_up(error)
 
@@ -114,7 +124,7 @@ class Journal:
             copy.result()
         key = State(0, status.st_ino, status.st_size, status.st_mtime_ns).key
         if status.st_size and not (self._log and os.path.exists(f"{self._log.folder}/files/{key}")):
-            raise OSError("there is no room to keep what it holds now")
+            raise OSError(errno.ENOSPC, "there is no room to keep what it holds now")
 
     def _copy(self, key: str, source: str, target: str, size: int) -> Future[None] | None:
         def work(fd: int) -> None:
@@ -135,18 +145,32 @@ class Journal:
         threading.Thread(target=work, args=[fd], daemon=True).start()
         return done
 
+    def checkpoint(self, reviewed: Iterable[str] = ()) -> None:
+        """While a command runs, seals what it is done with. An edit by the user then does not pass for its work."""
+        quiet = [path for path, checkpoint in self._touched.items() if checkpoint < self._checkpoints]
+        self._checkpoints += 1
+        if quiet and (held := writers.open_inodes()) is not None:
+            self._seal(quiet, held, reviewed)
+
     def seal(self, reviewed: Iterable[str] = ()) -> None:
-        touched, self._touched = self._touched, {}
-        if touched and self._log:
-            with Survey() as survey:
-                states = {path: survey.state(path) for path in touched}
-            self._sealed |= states
-            found = {os.fsencode(path): state for path, state in states.items() if state}
-            try:
-                self._log.write(Seal(time.time_ns(), found, list(map(os.fsencode, reviewed))))
+        self._seal(list(self._touched), set(), reviewed)
+        self._touched = {}
+
+    def _seal(self, paths: list[str], held: set[int], reviewed: Iterable[str]) -> None:
+        if not self._log:
+            return
+        states = {}
+        with Survey() as survey:
+            for path in paths:
+                if not (state := survey.state(path)) or not state.is_file or state.inode not in held:
+                    states[os.fsencode(path)] = self._sealed[path] = state
+                    del self._touched[path]
+        try:
+            if states:
+                self._log.write(Seal(time.time_ns(), states, list(map(os.fsencode, reviewed))))
                 os.pwrite(self._log.fd, self._log.used.to_bytes(records.USED_BYTES), 0)
-            except OSError as error:
-                self._give_up(error)
+        except OSError as error:
+            self._give_up(error)
 
     def _give_up(self, error: OSError) -> None:
         self.begin(None)
@@ -164,6 +188,7 @@ class _Log:
         self.fd = os.open(f"{self.folder}/{os.urandom(4).hex()}.log", os.O_WRONLY | os.O_CREAT | os.O_EXCL)
         os.fchmod(self.fd, 0o600)
         self.used = os.write(self.fd, bytes(records.USED_BYTES))
+        self._extra = 0
         self.write(Header(records.VERSION, run))
 
     def write(self, record: records.Record) -> None:
@@ -172,27 +197,31 @@ class _Log:
             raise OSError("the disk is full")
         self.used += len(data)
 
-    def reserve(self, size: int, most: int) -> bool:
-        disk = os.fstatvfs(self.fd)
-        spare = disk.f_bavail * disk.f_frsize - min(_RESERVE_BYTES, disk.f_blocks * disk.f_frsize // 20)
+    def reserve(self, size: int, most: int | None) -> bool:
         size = max(size, 4096)
-        fits = size <= min(spare, most - self.used)
-        self.used += size * fits
-        return fits
+        if most is not None:
+            disk = os.fstatvfs(self.fd)
+            free, total = disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize
+            if size > min(free - min(_RESERVE_BYTES, total // 20), most - self.used):
+                if size > SMALL_BYTES or self._extra + size > min(_EXTRA_BYTES, most, free // 4):
+                    return False
+                self._extra += size
+        self.used += size
+        return True
 
 
-def copy_file(source: int, target: str) -> None:
+def copy_file(source: int, target: str, mode: int = 0o600) -> None:
     """With the source's times, and whole or not at all. Raises OSError."""
     draft = os.path.join(os.path.dirname(target), f".pi-{os.urandom(6).hex()}.tmp")
     fd, status = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), os.fstat(source)
     try:
-        os.fchmod(fd, 0o600)
         try:
             fcntl.ioctl(fd, _FICLONE, source)
         except OSError:
             copied = 0
             while copied < status.st_size and (sent := os.sendfile(fd, source, copied, status.st_size - copied)):
                 copied += sent
+        os.fchmod(fd, mode)
         os.utime(fd, ns=(status.st_atime_ns, status.st_mtime_ns))
         os.rename(draft, target)
     except OSError:

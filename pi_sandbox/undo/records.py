@@ -1,6 +1,7 @@
 """The journal's format, version 1.
 
 A run is a folder. It holds `files/`, the content that the run destroyed, and a log for each gate that took part.
+An undo adds the marks `undoing` and `undone`, which hold the number of paths that the run had touched by then.
 A log starts with eight bytes that count the space used. Then come records, each a four-byte length and msgpack.
 """
 
@@ -9,7 +10,7 @@ import os
 import stat
 from collections.abc import Iterator
 
-from msgspec import Struct, msgpack
+from msgspec import DecodeError, Struct, msgpack
 
 from pi_sandbox.wire.gate import Run
 
@@ -27,6 +28,10 @@ class State(Struct, array_like=True, frozen=True, gc=False):
     link: bytes = b""
 
     @property
+    def is_file(self) -> bool:
+        return stat.S_ISREG(self.mode)
+
+    @property
     def key(self) -> str:
         """Names a file's content, wherever the file has been moved."""
         return f"{self.inode}-{self.size}-{self.modified}"
@@ -42,7 +47,7 @@ class Header(Struct, array_like=True, tag=0):
 
 
 class Before(Struct, array_like=True, tag=1, gc=False):
-    """Written before the first change of a path since the last seal."""
+    """Written before the first change of a path since it was last sealed."""
 
     time: int
     path: bytes
@@ -50,10 +55,10 @@ class Before(Struct, array_like=True, tag=1, gc=False):
 
 
 class Seal(Struct, array_like=True, tag=2):
-    """Written after a command: what those paths have become. One that is left out is gone."""
+    """Written once the run is done with some paths, for now: what they have become."""
 
     time: int
-    states: dict[bytes, State]
+    states: dict[bytes, State | None]
     # Tracked files and folders that git obeys.
     reviewed: list[bytes]
 
@@ -73,7 +78,7 @@ def unpack(log: bytes) -> Iterator[Record]:
     while (end := position + 4 + int.from_bytes(log[position : position + 4])) <= len(log):
         try:
             yield _DECODER.decode(view[position + 4 : end])
-        except ValueError:
+        except DecodeError:
             return
         position = end
 

@@ -14,16 +14,22 @@ class Run(Struct, frozen=True):
     title: str
     # Whether it takes changes back, and so is passed over by the next undo.
     is_undo: bool = False
+    # Tells two agents in one project apart. It is the id of a run from when the agent started.
+    session: str = ""
 
     @classmethod
-    def new(cls, title: str, *, is_undo: bool = False) -> "Run":
-        return cls(f"{time.time_ns():016x}{os.urandom(3).hex()}", title, is_undo)
+    def new(cls, title: str, session: str = "", *, is_undo: bool = False) -> "Run":
+        return cls(f"{time.time_ns():016x}{os.urandom(3).hex()}", title, is_undo, session)
 
 
 class Begin(Struct):
     """To the gate: record changes under this run, or nowhere. It serves no call before the first."""
 
     run: Run | None
+
+
+class Checkpoint(Struct):
+    """To the gate, while commands run: record what has become of the files that they are done with."""
 
 
 class Settle(Struct):

@@ -1,19 +1,28 @@
 """/diff and /undo, and the line and the question at the end of a run."""
 
+import itertools
 import os
+import shutil
+import sqlite3
 import subprocess
 import time
+from contextlib import closing
 
+import anyio
+import msgspec
 import pytest
 
 from pi_core.abort import Signal
 from pi_core.errors import UserError
-from pi_sandbox.undo import history
+from pi_sandbox.places import Places
+from pi_sandbox.trust.audit import Audit
+from pi_sandbox.undo import history, prune, records, report, restore
+from pi_sandbox.undo.diff import diff
 from pi_sandbox.undo.journal import Journal
-from pi_sandbox.undo.restore import plan
+from pi_sandbox.undo.plan import plan
 from pi_sandbox.wire.gate import Run
 from rig import Rpc, write
-from tools.test_gate import tree
+from tools.test_gate import SEEDS, python, random_files, tree
 
 pytestmark = pytest.mark.anyio
 
@@ -104,25 +113,217 @@ async def test_what_other_programs_run_is_shown_after_the_run(make_box, repo, an
     assert not answer or "+planted" in box.witness.dialogs[0].diff
 
 
-def test_what_does_not_fit_is_named_and_old_runs_go(tmp_path, monkeypatch):
-    (folder := tmp_path / "journal").mkdir()
-    journal = Journal(str(folder), pytest.fail, max_bytes=100_000)
-    for _ in range(3):
-        journal.begin(Run.new("go"))
-        for name, size in (("small", 10), ("large", 200_000)):
-            (path := tmp_path.resolve() / name).write_bytes(bytes(size))
-            journal.before(str(path), path.stat())
-            journal.keep(path.stat(), str(path), in_place=False)
+def record(folder, *steps, max_bytes=1 << 30):
+    """A run without a jail. A step deletes a path, or writes a path and its content."""
+    folder.mkdir(parents=True, exist_ok=True)
+    journal = Journal(str(folder), pytest.fail, max_bytes)
+    journal.begin(run := Run.new("go"))
+    for path, *content in steps:
+        journal.before(str(path), status := path.stat() if path.exists() else None)
+        if status:
+            journal.keep(status, str(path), in_place=False)
             path.unlink()
-        journal.seal()
-    planned = plan(history.choose(str(folder), None))
-    assert planned.left == {str(path): "it did not fit the journal"} and len(planned.changes) == 1
-    monkeypatch.setattr(history, "MAX_BYTES", 10_000)
-    history.prune(str(folder))
-    assert len(os.listdir(folder)) == 2
-    monkeypatch.setattr(history, "MAX_DAYS", 0)
-    history.prune(str(folder))
-    assert len(os.listdir(folder)) == 1
+        if content:
+            path.write_bytes(*content)
+    journal.seal()
+    journal.begin(None)
+    return history.load(f"{folder}/{run.id}")
+
+
+def test_what_does_not_fit_is_named_and_crowds_out_no_small_file(world, project):
+    for name, size in {"fills": 1_999_000, "large": 3 << 20, "source": 5000}.items():
+        (project / name).write_bytes(bytes(size))
+    steps = [(project / name,) for name in ("fills", "large", "source")] + [(project / "large.gz", bytes(2 << 20))]
+    recorded = record(world.journal, *steps, max_bytes=2_000_000)
+    assert recorded.count_not_kept() == 1
+    assert report.left_alone(planned := plan(recorded), str(project)) == [
+        "Left alone: large, since it did not fit the journal.",
+        "Left alone: large.gz, since it may be all that is left of large.",
+    ]
+    assert list(planned.changes) == [str(project / "fills"), str(project / "source")]
+
+
+def test_old_runs_go_in_every_project(world, project, monkeypatch):
+    other = msgspec.structs.replace(world, project=project / "never opened again")
+    write(pins := other.journal / "pins", "")
+    for places in (world, world, world, other):
+        last = record(places.journal, (project / "a", bytes(10)))
+    os.utime(last.folder, (0, time.time() - 15 * 86400))
+    monkeypatch.setattr(prune, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(prune, "_WAIT_SECONDS", 30)
+    write(project / "a", "")
+    newest = record(world.journal, (project / "a", bytes(10)))
+    prune.prune(world)
+    assert len(os.listdir(world.journal)) == 2 and list(other.journal.iterdir()) == [pins]
+    monkeypatch.setattr(prune, "MAX_BYTES", 0)
+    prune.prune(world)
+    assert os.listdir(world.journal) == [newest.run.id]
+
+
+async def test_an_edit_during_a_long_command_is_the_users(make_box, mode, project, until):
+    for name in ("in place", "by rename", "untouched"):
+        write(project / name, "old")
+    box = make_box(mode=mode)
+    mapped = "import mmap, os, time; f = open('mapped', 'w+b'); f.truncate(9); m = mmap.mmap(f.fileno(), 9); f.close()"
+    mapped += "; os.closerange(3, 99)\nwhile not os.path.exists('go'): time.sleep(0.01)\nm[0] = 1; print('late')"
+
+    def is_sealed():
+        logs = (log.read_bytes() for log in box.places.journal.glob("*/*.log"))
+        seals = (found for log in logs for found in records.unpack(log) if isinstance(found, records.Seal))
+        return any(bytes(project / "untouched") in seal.states for seal in seals)
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(box.run, f"echo new | tee 'in place' 'by rename' untouched; {python(mapped)} > log")
+        await until(lambda: is_sealed() and (project / "mapped").exists())
+        await anyio.sleep(0.6)
+        write(project / "in place", "the user's")
+        write(project / "go", "the user's")
+        shutil.copy(project / "go", project / "draft")
+        (project / "draft").rename(project / "by rename")
+    await box.undo()
+    assert {path.name: path.read_text() for path in project.iterdir()} == {
+        "untouched": "old",
+        **dict.fromkeys(("in place", "by rename", "go"), "the user's"),
+    }
+
+
+async def test_checkpoints_at_any_moment_keep_undo_exact(box, project, monkeypatch):
+    monkeypatch.setattr("pi_sandbox.host.gates._CHECKPOINT_SECONDS", 0.002)
+    for seed in range(SEEDS // 4):
+        (project / str(seed)).mkdir()
+        await box.run(f"cd {seed} && {random_files(f'start {seed}', 120)}")
+        before = tree(project, times=True)
+        await box.run(f"cd {seed} && {random_files(seed, 600)}")
+        assert "Left alone" not in await box.undo() and tree(project, times=True) == before, seed
+
+
+async def test_an_edit_after_an_abort_is_the_users(box, project, until):
+    box.changes.run_started("go")
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(box.sh, "echo new > a; echo new > b; sleep 60")
+        await until(lambda: (project / "b").exists() and (project / "b").read_text())
+        tasks.cancel_scope.cancel()
+    await box.changes.run_ended(Signal())
+    write(project / "a", "the user's")
+    await box.undo()
+    assert os.listdir(project) == ["a"]
+
+
+async def test_a_file_that_cannot_move_back_stays(box, project):
+    write(project / "a", "the only copy")
+    await box.run("mv a b")
+    write(project / "a", "the user's")
+    assert "b, since it was moved from a" in await box.undo() and (project / "b").read_text() == "the only copy"
+
+
+async def test_undoing_what_was_reviewed_moves_it_back(make_box, project):
+    write(project / "notes", "the only copy")
+    await make_box(answers=["Undo"]).run("mv notes .envrc")
+    assert os.listdir(project) == ["notes"]
+
+
+@pytest.mark.parametrize("theirs", [("branch", "mine"), ("commit", "--allow-empty", "-m", "mine")])
+async def test_git_work_by_the_user_during_a_run_stays_whole(box, repo, git, theirs):
+    box.changes.run_started("go")
+    await box.sh("echo b > b && git add b && git commit -qm second")
+    git(*theirs)
+    await box.sh("git commit -q --allow-empty -m third")
+    await box.changes.run_ended(Signal())
+    assert "Left alone: .git" in await box.undo()
+    assert "second" in git("log", "--all") and git("fsck") == ""
+
+
+async def test_a_bare_repository_stays_whole_too(box, repo, git):
+    git("clone", "--bare", ".", "up")
+    await box.run("git commit -q --allow-empty -m second && git push -q up main")
+    git("-C", "up", "branch", "mine")
+    assert "Left alone: up," in await box.undo() and "second" in git("-C", "up", "log", "mine")
+
+
+async def test_a_run_that_only_looks_changes_nothing(box, repo):
+    os.utime(repo / "src/a", (1, 1))
+    await box.run("git status && git log")
+    assert not box.witness.notices
+
+
+async def test_a_database_is_not_restored_under_a_later_log(box, project):
+    with closing(sqlite3.connect(project / "db")) as db:
+        db.executescript("pragma journal_mode=wal; create table t(x)")
+    await box.run(python("import sqlite3; d = sqlite3.connect('db'); d.executescript('create table u(x)'); d.close()"))
+    with closing(sqlite3.connect(project / "db")) as db:
+        db.executescript("insert into u values (1)")
+        assert "db, since db-wal holds later changes" in await box.undo()
+        assert db.execute("select * from u").fetchall() == [(1,)]
+
+
+async def test_two_agents_each_undo_their_own(make_box, project):
+    one, other = make_box(), make_box()
+    await one.run("touch one")
+    other.changes.run_started("go")
+    await other.sh("touch other")
+    with pytest.raises(UserError, match="under way"):
+        await one.undo(f"--yes {other.gates.run.id}")
+    await other.changes.run_ended(Signal())
+    for arguments, left in (("--yes", ["other"]), ("--redo --yes", ["one", "other"]), ("--yes", ["other"])):
+        await one.undo(arguments)
+        assert sorted(os.listdir(project)) == left
+
+
+async def test_an_undo_that_was_cut_short_can_be_finished(box, project, monkeypatch):
+    for name in ("d/e/deleted", "moved", "now a folder"):
+        write(project / name, name)
+    (project / "link").symlink_to("old")
+    before = tree(project, times=True)
+
+    def stop_after(steps):
+        def put_back(self, *arguments):
+            if next(count) == steps:
+                raise InterruptedUndo
+            real(self, *arguments)
+
+        count = itertools.count()
+        return put_back
+
+    real = restore._Restoring._put_back
+    for steps in range(6):
+        await box.run("rm -r d now*; mkdir 'now a folder'; mv moved there; ln -sf new link")
+        with monkeypatch.context() as patch, pytest.raises(InterruptedUndo):
+            patch.setattr(restore._Restoring, "_put_back", stop_after(steps))
+            await box.undo()
+        assert "Left alone" not in await box.undo() and tree(project, times=True) == before, steps
+
+
+class InterruptedUndo(Exception):
+    pass
+
+
+async def test_a_file_saved_during_an_undo_is_kept(box, project, monkeypatch):
+    write(project / "a", "old")
+    await box.run("echo new > a")
+    real = restore._Restoring._put_back
+    monkeypatch.setattr(restore._Restoring, "_put_back", lambda *a: (write(project / "a", "the user's"), real(*a)))
+    assert "a, since it has been changed" in await box.undo() and (project / "a").read_text() == "the user's"
+
+
+async def test_hostile_names_stay_text(box, project):
+    write(project / "a", "old")
+    await box.run(r"mv a $'caf\xe9\e[2J\n+++ x'; ln -s $'\n--- y' link; printf '\e]0;z\a\xff' > b")
+    await box.changes.diff("")
+    write(project / os.fsdecode(b"caf\xe9\x1b[2J\n+++ x"), "the user's")
+    await box.undo()
+    said = "\n".join(box.witness.notices)
+    assert said.replace("\n", "").isprintable() and "\n+++ x" not in said and "\n--- y" not in said
+    assert r"moved to caf\xe9\x1b[2J\n+++ x, which" in said and "+\\x1b]0;z\\x07\\xff\n\\ No newline" in said
+
+
+def test_a_diff_is_bounded(world, project):
+    lines = [b"%d\n" % n for n in range(60_000)]
+    (project / "a").write_bytes(b"".join(lines))
+    steps = [(project / "a", b"".join(lines[::-1])), (project / "b", b"hidden")]
+    shown = diff(record(world.journal, *steps), str(project))
+    assert shown.count("\n") < 10_010 and shown.endswith("more lines.\nAnd 1 more file.")
+    shown = diff(record(world.journal, *((project / str(n), b"x" * (1 << 20)) for n in range(4))), str(project))
+    assert len(shown) < 3 << 20 and shown.endswith("And 2 more files.")
 
 
 def test_a_full_disk_harms_no_file_and_can_be_cleared(make_rig):
@@ -164,3 +365,11 @@ def test_through_rpc_and_the_command_line(make_rig):
     client.close()
     assert "The user took back changes" in str(rig.bodies()[-1])
     assert rig.cli("undo", "--yes")[0] == 0 and (rig.project / "a").read_text() == "new\n"
+
+
+def test_what_the_old_jail_took_back_is_still_in_the_audit(make_rig):
+    rig = make_rig()
+    audit = Audit(Places(rig.home, rig.agent, rig.project))
+    audit.record("tamper", None, ".git/config")
+    audit.close()
+    assert ".git/config" in rig.cli("audit", "--kind", "tamper")[1]

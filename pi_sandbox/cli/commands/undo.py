@@ -9,7 +9,7 @@ from pi_core.text import visible
 from pi_core.ui import Dialog, TextKind, Ui
 from pi_sandbox.cli.commands.console import parser_for, say
 from pi_sandbox.places import Places
-from pi_sandbox.undo import commands
+from pi_sandbox.undo.commands import OPTIONS, Commands
 
 
 class _Console(Ui):
@@ -24,16 +24,16 @@ class _Console(Ui):
 
 
 def run_command(
-    name: str, description: str | None, command: Callable[[Places, Ui, list[str]], Awaitable[object]], argv: list[str]
+    name: str, description: str | None, command: Callable[[Commands, list[str]], Awaitable[object]], argv: list[str]
 ) -> int:
     parser = parser_for(name, description)
     parser.add_argument("id", nargs="?", help="a run's id, from --list")
-    for option, words in commands.OPTIONS[name].items():
+    for option, words in OPTIONS[name].items():
         parser.add_argument(*["-y"] * (option == "--yes"), option, action="store_true", help=words)
     parser.parse_args(argv)
-    anyio.run(command, Places.find(), _Console(), argv)
+    anyio.run(command, Commands(Places.find(), _Console()), argv)
     return 0
 
 
 def main(argv: list[str]) -> int:
-    return run_command("undo", __doc__, commands.undo, argv)
+    return run_command("undo", __doc__, Commands.undo, argv)
