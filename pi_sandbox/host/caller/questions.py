@@ -46,11 +46,12 @@ class Questions:
         if (wider := self._wider(permission)) and not self.why_not(wider[0]):
             choices[f"Always, for {wider[1]}"] = Answer(wider[0], "always")
         known = permissions.risks(held)
+        risks = permissions.risks([*held, permission], is_server=bool(self._plan.server))
         what = one_line(need.what, 600)
         lines = [f"{what[:1].upper()}{what[1:]} needs the permission {permission}."]
         if may_hold_rules:
             lines.append("If these are a guard's rules, No lets it run without them. Escape keeps it blocking.")
-        lines += [f"! Risk: {risk}." for risk in permissions.risks([*held, permission]) if risk not in known]
+        lines += [f"! Risk: {risk}." for risk in risks if risk not in known]
         dialog = Dialog("select", f"Let {name} {permissions.describe(permission)}?", "\n".join(lines), tuple(choices))
         answer = choices.get(str(await self._ui.ask(None, dialog)))
         if answer:
