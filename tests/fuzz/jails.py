@@ -65,6 +65,8 @@ class Gate(Talker):
 
     def answer(self, name, call):
         self.talk()
+        if name == "ListListeners":
+            return self.host.source.like(shape(list[gate_messages.Listening]))
 
 
 class ToolServer(Talker):
@@ -159,20 +161,31 @@ def brokers(data):
 def gate(data):
     """The tool server and its gate, through two runs. Every call gets a result."""
     source = Source(data)
-    source.words += ["write", "guarded", "protected", "failed", "journal", "net", "socket", "a.test:443", "localhost:1"]
+    source.words += [
+        "write",
+        "guarded",
+        "protected",
+        "failed",
+        "journal",
+        "net",
+        "socket",
+        "a.test",
+        "localhost",
+        "::1",
+    ]
 
     def describe(link, name, error, answered):
         if not isinstance(error, UserError | frames.WireError):
             host.crashes.append((name, error))
         return frames.Problem(str(error))
 
-    def resolve(name, port, *_, **__):
+    async def resolve(name, port, *_, **__):
         """The host only passes these on to the gate, which here connects to nothing."""
         found = source.pick([[], ["127.0.0.1"], ["192.0.2.1", "::1"], ["10.0.0.1"]])
         return [(socket.AF_INET, socket.SOCK_STREAM, 0, "", (address, port)) for address in found]
 
     host = WithTools(None, own=(), ui=Person())
-    with patch.object(Peer, "describe", describe), patch("socket.getaddrinfo", resolve), _running(host, source):
+    with patch.object(Peer, "describe", describe), patch("anyio.getaddrinfo", resolve), _running(host, source):
         for _ in range(2):
             host.start(host.agent.submit, "go", None, "interactive", "followUp")
             # Half a frame holds up a call, as a command that never ends does. One abort ends the call, and

@@ -5,11 +5,15 @@ import os
 import random
 import subprocess
 import sys
+from contextlib import aclosing
 from pathlib import Path
 
 import pytest
 
 from fuzz import hosts, jails, network, parsers
+from pi_core.errors import UserError
+from pi_sandbox.host.brokers.programs import Pipe
+from pi_sandbox.launcher.client import Stream
 from rig import write
 
 TARGETS = {
@@ -55,6 +59,17 @@ def test_an_event_that_is_nested_too_deeply_is_a_garbled_reply(make_rig):
     rig = make_rig({"raw": f"data: {json.dumps(event)}\n\ndata: [DONE]\n\n"})
     write(rig.agent / "settings.json", '{"retry": {"baseDelayMs": 1}}')
     assert rig.run("-p", "go")[:2] == (0, "done\n") and len(rig.model.requests) == 2
+
+
+@pytest.mark.anyio
+async def test_a_programs_pipe_goes_one_way():
+    output, stdin = map(Pipe, os.pipe(), (Stream.OUT, Stream.IN))
+    async with aclosing(output), aclosing(stdin):
+        for backwards in (stdin.read(), output.write(b"x")):
+            with pytest.raises(UserError, match="That stream cannot be"):
+                await backwards
+        await stdin.write(b"x")
+        assert await output.read() == b"x"
 
 
 @pytest.mark.skipif(not SECONDS, reason="set PI_SANDBOX_TEST_FUZZ=SECONDS, and install atheris")

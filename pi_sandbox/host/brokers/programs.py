@@ -22,13 +22,14 @@ from pi_sandbox.wire.requests import Command, Exec, ExecResult, Exit, Spawn
 MAX_OUTPUT_MB = 16
 EXECS_AT_ONCE, SPAWNS_AT_ONCE = 4, 16
 _READ_BYTES = 1 << 16
+_STDIO = (Stdio.IN, Stdio.OUT, Stdio.OUT)
 
 
 class Pipe(Stream):
     """The host's end of a program's stdin, stdout or stderr."""
 
-    def __init__(self, fd: int) -> None:
-        self._fd = fd
+    def __init__(self, fd: int, kind: Stdio) -> None:
+        self._fd, self._kind = fd, kind
 
     def read_nowait(self) -> bytes | None:
         try:
@@ -37,11 +38,15 @@ class Pipe(Stream):
             return None
 
     async def read(self) -> bytes:
+        if self._kind is Stdio.IN:
+            return await super().read()
         while (data := self.read_nowait()) is None:
             await anyio.wait_readable(self._fd)
         return data
 
     async def write(self, data: bytes) -> None:
+        if self._kind is Stdio.OUT:
+            return await super().write(data)
         rest = memoryview(data)
         while rest:
             try:
@@ -63,11 +68,9 @@ class Program(Stream):
     def __init__(
         self, name: str, job: Job, piped: Sequence[bool], jail: ExtensionJail, services: Services, owner: GateOwner
     ) -> None:
-        kinds = zip(piped, (Stdio.IN, Stdio.OUT, Stdio.OUT), strict=True)
-        self._child, ends = services.gates.start(
-            job, owner, *(kind if wanted else Stdio.NULL for wanted, kind in kinds)
-        )
-        self.pipes = [Pipe(fd) for fd in ends]
+        kinds = [kind if wanted else Stdio.NULL for wanted, kind in zip(piped, _STDIO, strict=True)]
+        self._child, ends = services.gates.start(job, owner, *kinds)
+        self.pipes = list(map(Pipe, ends, (kind for kind in kinds if kind is not Stdio.NULL)))
         self._name, self._cause, self._watchdog = name, "", services.watchdog
         self._meter = Meter(self._child, [jail.plan.data_dir, jail.temp_dir], jail.limits, self.kill)
         self._watchdog.add(self._meter)
