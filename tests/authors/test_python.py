@@ -40,6 +40,25 @@ def test_the_standard_library_and_native_modules_work(start):
     assert "logged" in agent.log and "printed" in agent.log
 
 
+def test_asyncio_writes_several_buffers_at_once(start):
+    """From Python 3.12 `writelines` uses sendmsg, which the jail refuses. The direct call shows it on any version."""
+    agent = start("""
+        import asyncio, socket
+
+        def setup(pi):
+            @pi.tool
+            async def work(ctx):
+                ours, theirs = socket.socketpair()
+                assert ours.sendmsg([b"a", memoryview(b"b")]) == 2
+                (_, writer), (reader, other) = [await asyncio.open_connection(sock=one) for one in (ours, theirs)]
+                writer.writelines([b"c", bytes(1 << 20), b"d"])
+                writer.close()
+                data = await reader.read()
+                return f"{len(data)} {data.replace(bytes(1), b'').decode()}"
+    """)
+    assert agent.call("work").text == f"{(1 << 20) + 4} abcd"
+
+
 def test_background_work_lasts_as_long_as_its_session(start):
     agent = start("""
         import asyncio
