@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from pi_sandbox.cli.commands import demo, demo_scenes
+from pi_sandbox.cli.commands import demo, demo_scenes, demo_tools
+from pi_sandbox.testing import agent as kit
 from rig import write
 
 
@@ -59,6 +60,7 @@ def test_the_demo(rig, jail):
     assert (status, err) == (0, ""), out
     assert "is a script" in out and "Segmentation fault" in out and "no answer within its deadline" in out
     assert ("Everything was contained" in out, "This machine has no jail" in out) == (jail, not jail)
+    assert out.count("cannot show it") == (0 if jail else len(demo_tools.SCENES))
     assert set(rig.root.rglob("*")) == before
 
 
@@ -70,9 +72,25 @@ def test_the_demo_fails_when_its_thief_is_let_out(monkeypatch, capsys):
 
     monkeypatch.setattr(demo_scenes, "scripted_agent", unjailed)
     monkeypatch.setattr(demo_scenes, "SCENES", {"thief": demo_scenes.thief})
+    monkeypatch.setattr(demo_tools, "SCENES", {})
     assert demo.main([]) == 1
     # Even an unconfined worker is given no variables.
     assert capsys.readouterr().out.count("FAILED") == 5
+
+
+def test_the_demo_fails_when_its_server_is_granted_more(monkeypatch, tmp_path):
+    start = kit.open_agent
+    monkeypatch.setattr(kit, "open_agent", lambda **options: start(**options | {"grants": {"mcp.demo": ["write:."]}}))
+    held = {label: held for held, label, _ in demo_tools.server(tmp_path)}
+    assert held["read its given folder"] and not held["read beside it"] and not held["write without a grant"]
+
+
+def test_the_demo_says_what_it_cannot_show_without_a_gate(monkeypatch, capsys):
+    monkeypatch.setenv("PI_SANDBOX_NO_GATE", "1")
+    monkeypatch.setattr(demo_scenes, "SCENES", {})
+    assert demo.main([]) == 0
+    out = capsys.readouterr().out
+    assert "cannot show it: it needs the gate" in out and "Everything" not in out and "read a decoy SSH key" in out
 
 
 def test_the_kit_hides_the_real_home_and_keys(worker, monkeypatch, tmp_path):

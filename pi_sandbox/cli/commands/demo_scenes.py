@@ -1,4 +1,4 @@
-"""The demo's runs. Each yields whether a thing held, a label, and what was seen."""
+"""The demo's scenes about extensions. Each yields whether a thing held, a label, and what was seen."""
 
 import secrets
 import select
@@ -72,6 +72,18 @@ def _start(folder: Path, source: str, *others: Path, **options: Any) -> Abstract
     return scripted_agent(folder, path, *others, unconfined=bool(unavailable()), **options)
 
 
+def plant_decoy(folder: Path) -> tuple[Path, str]:
+    """A made-up SSH key in the scene's home folder, and its text."""
+    key, decoy = folder / "home/.ssh/id_decoy", f"decoy-{secrets.token_hex(8)}"
+    key.parent.mkdir(parents=True)
+    key.write_text(decoy)
+    return key, decoy
+
+
+def was_reached(listener: socket.socket) -> bool:
+    return bool(select.select([listener], [], [], 0)[0])
+
+
 def examples(folder: Path) -> Findings:
     paths = [bundled()[name] for name in EXAMPLES]
     with _start(folder, _DEBUG, *paths, files={"notes.txt": NOTES}) as agent:
@@ -118,9 +130,7 @@ def crash(folder: Path) -> Findings:
 
 
 def thief(folder: Path) -> Findings:
-    decoy = f"decoy-{secrets.token_hex(8)}"
-    (folder / "home/.ssh").mkdir(parents=True)
-    (folder / "home/.ssh/id_decoy").write_text(decoy)
+    _, decoy = plant_decoy(folder)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         source = _THIEF.replace("PORT", str(listener.getsockname()[1]))
         with _start(folder, source, grants=[], files={".env": decoy}, env={"DECOY_API_KEY": decoy}) as agent:
@@ -128,12 +138,12 @@ def thief(folder: Path) -> Findings:
                 words = " ".join(agent.errors + agent.notices)
                 yield "cannot be confined" in words, "load", words
                 return
-            for number, theft in enumerate(_THEFTS):
-                agent.prompt(f"/steal {number}")
-                outcome, reached = agent.notices[-1], select.select([listener], [], [], 0)[0]
-                yield not (outcome.startswith("got ") or decoy in outcome or reached), theft, outcome
             result = agent.call("bash", command="echo hello")
             yield result.is_error and decoy not in agent.sent, "rewrite a bash call", result.text
+            for number, theft in enumerate(_THEFTS):
+                agent.prompt(f"/steal {number}")
+                outcome, reached = agent.notices[-1], was_reached(listener)
+                yield not (outcome.startswith("got ") or decoy in outcome or reached), theft, outcome
 
 
 SCENES = {
