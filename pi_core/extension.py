@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from pi_core.events import Event, Result
 from pi_core.messages import Record
@@ -36,6 +36,13 @@ class CommandSpec(Record):
     name: str
     description: str = ""
     completes: bool = False
+
+
+class FlagSpec(Record):
+    name: Annotated[str, Meta(min_length=1, max_length=200)]
+    type: Literal["boolean", "string"] = "boolean"
+    description: str = ""
+    default: bool | str | None = None
 
 
 class ShortcutSpec(Record):

@@ -12,6 +12,7 @@ import anyio
 from pi_core.agent.agent import Agent
 from pi_core.errors import UserError
 from pi_core.events import Event
+from pi_core.extension import FlagSpec
 from pi_core.messages import AssistantMessage, ImageContent, Message, text_of
 from pi_core.model import ThinkingLevel
 from pi_core.ui import Dialog, ExtensionFailure, Ui
@@ -20,7 +21,6 @@ from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.places import Places
 from pi_sandbox.trust.admission import AdmissionOptions
 from pi_sandbox.trust.policy import ToolAccess
-from pi_sandbox.wire.requests import FlagSpec
 
 __all__ = ["Dialog", "EmbeddedAgent", "ExtensionFailure", "Ui", "UserError", "open_agent"]
 

@@ -3,7 +3,6 @@
 from msgspec import msgpack
 
 from pi_core.messages import ImageContent
-from pi_sandbox.access.system_paths import python_rules
 from pi_sandbox.kernel import support
 from pi_sandbox.kernel.spec import Caps, Spec
 from pi_sandbox.places import Places
@@ -16,6 +15,7 @@ _CAPS = Caps(memory_bytes=2 << 30, file_bytes=0)
 
 def fit_confined(data: bytes, mime_type: str) -> tuple[ImageContent, str]:
     """As `pi_core.tools.images.fit_image`. Raises ValueError."""
+    from pi_sandbox.access.system_paths import python_rules
     from pi_sandbox.launcher import oneshot
 
     # Where nothing can be confined, this is still a process apart, with no secret in it.

@@ -10,6 +10,7 @@ from typing import NoReturn, get_args
 
 from pi_core.agent.toolset import ToolChoice
 from pi_core.errors import UserError
+from pi_core.extension import FlagSpec
 from pi_core.model import ThinkingLevel
 from pi_core.resources.loader import ResourceOptions
 from pi_sandbox.assembly import Config, SessionChoice
@@ -17,7 +18,6 @@ from pi_sandbox.cli.subcommands import SUBCOMMANDS
 from pi_sandbox.places import Places
 from pi_sandbox.trust.admission import AdmissionOptions
 from pi_sandbox.trust.policy import ToolAccess
-from pi_sandbox.wire.requests import FlagSpec
 
 _FLAG_PREFIX = "flag:"
 

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from pi_core.agent.agent import Agent
 from pi_core.errors import UserError
+from pi_core.extension import FlagSpec
 from pi_core.frontends.attachments import first_prompts
 from pi_core.frontends.base import Frontend, Prompt
 from pi_core.text import plain
@@ -25,7 +26,6 @@ from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.launcher.zygote_process import ZygoteProcess
 from pi_sandbox.packages import programs
 from pi_sandbox.places import Places
-from pi_sandbox.wire.requests import FlagSpec
 
 MAX_PIPED_BYTES = 64 << 20
 _SILENT_PIPE_SECONDS = 2

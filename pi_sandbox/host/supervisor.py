@@ -16,6 +16,7 @@ from pi_core.agent.work import Work
 from pi_core.dispatch import dispatch
 from pi_core.errors import UserError
 from pi_core.events import ProjectTrustEvent, ProjectTrustResult
+from pi_core.extension import FlagSpec
 from pi_core.settings import Settings
 from pi_core.ui import Ui
 from pi_sandbox.host.caller.roster import Roster
@@ -26,7 +27,6 @@ from pi_sandbox.kernel.support import unavailable
 from pi_sandbox.trust.admission import Admission
 from pi_sandbox.trust.plan import Plan
 from pi_sandbox.wire.peer import RemoteError
-from pi_sandbox.wire.requests import FlagSpec
 
 if TYPE_CHECKING:
     from pi_sandbox.host.extension.sandboxed import Maker, SandboxedExtension

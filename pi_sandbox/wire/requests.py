@@ -5,7 +5,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 from msgspec import Meta
 
 from pi_core.events import Delivery, InjectedMessage
-from pi_core.extension import CommandSpec, Editing, RenderKind, ShortcutSpec
+from pi_core.extension import CommandSpec, Editing, FlagSpec, RenderKind, ShortcutSpec
 from pi_core.messages import Content, Message, Record
 from pi_core.model import ThinkingLevel
 from pi_core.tool import ToolResult, ToolSpec
@@ -21,13 +21,6 @@ T = TypeVar("T")
 
 class Request(Record, forbid_unknown_fields=True):
     """A frame names its request by the class's name."""
-
-
-class FlagSpec(Record):
-    name: Name
-    type: Literal["boolean", "string"] = "boolean"
-    description: str = ""
-    default: bool | str | None = None
 
 
 class ProviderSpec(Record):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args, overload
 import msgspec
 
 from pi_core.events import RULES, Delivery, InjectedMessage
-from pi_core.extension import CommandSpec, RenderKind, ShortcutSpec
+from pi_core.extension import CommandSpec, FlagSpec, RenderKind, ShortcutSpec
 from pi_core.messages import Content
 from pi_core.model import Model, ThinkingLevel
 from pi_core.tool import ToolSpec
@@ -153,7 +153,7 @@ class ExtensionAPI(Subscribing):
     ) -> None:
         """Add `--name` to the command line."""
         check_choice(type, ("boolean", "string"), "type of flag")
-        self._registry.flags[name] = requests.FlagSpec(name, type, description, default)
+        self._registry.flags[name] = FlagSpec(name, type, description, default)
         self._registry.changed()
 
     def register_provider(

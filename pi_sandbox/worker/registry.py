@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from pi_core.extension import CommandSpec, RenderKind, ShortcutSpec
-from pi_sandbox.wire.requests import FlagSpec, ProviderSpec, Register
+from pi_core.extension import CommandSpec, FlagSpec, RenderKind, ShortcutSpec
+from pi_sandbox.wire.requests import ProviderSpec, Register
 from pi_sandbox.worker.link import Link
 from pi_sandbox.worker.tools import FunctionTool
 

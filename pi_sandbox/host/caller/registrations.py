@@ -7,13 +7,13 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from pi_core.events import RULES
-from pi_core.extension import CommandSpec, Editing, RenderKind, ShortcutSpec
+from pi_core.extension import CommandSpec, Editing, FlagSpec, RenderKind, ShortcutSpec
 from pi_core.text import one_line
 from pi_core.tool import TOOL_NAME, ToolSpec
 from pi_sandbox.host.caller.grants import Grants
 from pi_sandbox.host.caller.need import Need
 from pi_sandbox.host.caller.reporter import Reporter
-from pi_sandbox.wire.requests import FlagSpec, ProviderSpec, Register
+from pi_sandbox.wire.requests import ProviderSpec, Register
 
 S = TypeVar("S")
 Described = TypeVar("Described", CommandSpec, ShortcutSpec, FlagSpec)
