@@ -8,10 +8,12 @@ import re
 import sys
 import types
 import typing
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import fields
 
 from pi_core.events import RULES, BeforeProviderRequestEvent, InjectedMessage, Rule
 from pi_core.tool import ToolResult
@@ -21,25 +23,30 @@ ROOT = Path(__file__).parents[1]
 NOTICE = "Written by scripts/generate.py."
 MARK = f"<!-- {NOTICE} Edit only above this line. -->\n"
 
-# What each result needs. The checks themselves are in pi_sandbox/host/extension/effects.py.
+# The permissions that each result needs, if any. The checks themselves are in pi_sandbox/host/extension/effects.py.
 NEEDS = {
-    "project_trust": "Nothing.",
-    "resources_discover": "`steer`, but for themes. A path must be the project's, its own, or one it may read.",
-    "input": '`steer`, but for "continue".',
+    "project_trust": "",
+    "resources_discover": "`steer`, except for themes. A path must be the project's, its own, or one it may read.",
+    "input": '`steer`, except for "continue".',
     "before_agent_start": "`steer`.",
     "message_end": "`steer`, and `rewrite` to change tool calls. The role must stay.",
     "context": "`steer`.",
     "before_provider_headers": "`provider`. None removes a header.",
     "before_provider_request": "`provider`; also `control` for the model, `tools` for tools and `steer` for any text.",
-    "tool_call": "Nothing to block, `rewrite` to change `input`, and `control` for `terminate`.",
+    "tool_call": "`rewrite` to change `input`, and `control` for `terminate`.",
     "tool_result": "`steer`.",
-    "session_before_switch": "Nothing.",
-    "session_before_fork": "Nothing.",
-    "session_before_compact": "Nothing to cancel, and `steer` for a summary.",
-    "session_before_tree": "Nothing to cancel, and `steer` for a summary or instructions.",
-    "user_bash": "Nothing to block, and `rewrite` for a `result`.",
+    "session_before_switch": "",
+    "session_before_fork": "",
+    "session_before_compact": "`steer` for a summary.",
+    "session_before_tree": "`steer` for a summary or instructions.",
+    "user_bash": "`rewrite` for a `result`.",
 }
-ON_FAILURE = {"guard": "blocks", "change": "may stop the step", "observe": "is skipped"}
+UNIONS = {
+    "Messages": ["Message"],
+    "Content": ["Content", "AssistantContent"],
+    "Session entries": ["Entry"],
+    "Streaming updates": ["Update"],
+}
 OBJECTS = {
     "pi": api.ExtensionAPI,
     "pi.events": api.EventBus,
@@ -85,7 +92,7 @@ def returns_module() -> str:
         if kind not in dicts:
             config = kind.__struct_config__
             lines = [f'{config.tag_field}: Required[Literal["{config.tag}"]]'] if config.tag else []
-            for field in msgspec.structs.fields(kind):
+            for field in fields(kind):
                 hint = spell(field.type, either, wide=True)
                 lines.append(f"{field.name}: {f'Required[{hint}]' if field.required else hint}")
             dicts[kind] = f"class {name}Dict(TypedDict, total=False):\n" + "".join(f"    {line}\n" for line in lines)
@@ -144,13 +151,12 @@ def indented(text: str, depth: int) -> str:
 # The reference pages.
 
 
-def cell(text: str) -> str:
-    return " ".join(text.split()).replace("|", "\\|")
+def summary(documented: Any) -> str:
+    return " ".join(documented.__doc__.split())
 
 
-def fields_of(kind: Any) -> str:
-    fields = [f"`{field.name}: {shown(field.type)}`" for field in msgspec.structs.fields(kind)]
-    return cell(", ".join(fields)) or "none"
+def fields_of(kind: Any, shared: Collection[str] = ()) -> str:
+    return ", ".join(f"`{one.name}: {shown(one.type)}`" for one in fields(kind) if one.name not in shared)
 
 
 def shown(hint: Any) -> str:
@@ -160,27 +166,39 @@ def shown(hint: Any) -> str:
     return re.sub(r"Literal\[(.*?)\]", lambda match: match[1].replace(", ", " | "), text)
 
 
+def type_item(kind: Any, shared: Collection[str] = ()) -> str:
+    tag, listed = kind.__struct_config__.tag, fields_of(kind, shared)
+    label = f' (`"{tag}"`)' if tag and tag not in RULES else ""
+    return f"- `{kind.__name__}`{label}{': ' if listed else ''}{listed}\n"
+
+
+def event_section(name: str, rule: Rule) -> str:
+    text = f"\n### {name}\n\n{summary(rule.event)}\n\n{type_item(rule.event)}"
+    if rule.result and rule.event is not BeforeProviderRequestEvent:
+        text += type_item(rule.result)
+    if rule.result and NEEDS[name]:
+        text += f"- Needs {NEEDS[name]}\n"
+    if rule.in_place:
+        text += f"- Can change in place: {', '.join(f'`{field}`' for field in rule.in_place)}\n"
+    return text
+
+
 def events_page() -> str:
-    page = "\n## All events\n\n| Event | When | A failing handler |\n|---|---|---|\n"
-    for name, rule in RULES.items():
-        page += f"| [`{name}`](#{name}) | {cell(rule.event.__doc__ or '')} | {ON_FAILURE[rule.kind]} |\n"
-    for name, rule in RULES.items():
-        page += f"\n### {name}\n\n| `{rule.event.__name__}` | {fields_of(rule.event)} |\n|---|---|\n"
-        if rule.result:
-            whole = rule.event is BeforeProviderRequestEvent
-            result = "the new payload" if whole else f"`{rule.result.__name__}` or a dict: {fields_of(rule.result)}"
-            page += f"| `{return_name(rule)}` | {result} |\n| Needs | {NEEDS[name]} |\n"
-        if rule.in_place:
-            page += f"| May change in place | {', '.join(f'`{field}`' for field in rule.in_place)} |\n"
+    page = "\n## All events\n" + "".join(event_section(name, rule) for name, rule in RULES.items())
+    page += "\n## Data types\n"
     described = {kind for rule in RULES.values() for kind in (rule.event, rule.result)}
-    page += "\n## Data types\n\n| Type | Told apart by | Fields |\n|---|---|---|\n"
-    for name in public.__all__:
-        kind = getattr(public, name)
-        if is_struct(kind) and kind not in described and kind.__struct_fields__:
-            config = kind.__struct_config__
-            tag = f'`{config.tag_field} == "{config.tag}"`' if config.tag else ""
-            page += f"| `{name}` | {tag} | {fields_of(kind)} |\n"
-    return page
+    for title, aliases in UNIONS.items():
+        kinds = list(dict.fromkeys(kind for alias in aliases for kind in typing.get_args(getattr(public, alias))))
+        first = kinds[0]
+        shared = set(first.__struct_fields__).intersection(*(kind.__struct_fields__ for kind in kinds))
+        common = f" Each has {fields_of(first, set(first.__struct_fields__) - shared)}." if shared else ""
+        page += f"\n### {title}\n\nTest `{first.__struct_config__.tag_field}` to narrow "
+        page += f"{' or '.join(f'`{alias}`' for alias in aliases)}.{common}\n\n"
+        page += "".join(type_item(kind, shared) for kind in kinds)
+        described.update(kinds)
+    others = [getattr(public, name) for name in sorted(public.__all__)]
+    listed = [kind for kind in others if is_struct(kind) and kind not in described and kind.__struct_fields__]
+    return page + "\n### Other types\n\n" + "".join(map(type_item, listed))
 
 
 def members(kind: type) -> dict[str, Any]:
@@ -203,9 +221,9 @@ def usage(kind: type, name: str, function: Any) -> str:
 def api_page() -> str:
     page = ""
     for title, kind in OBJECTS.items():
-        page += f"\n## {title}\n\n| Member | Meaning |\n|---|---|\n"
+        page += f"\n## {title}\n\n"
         for name, function in members(kind).items():
-            page += f"| `{usage(kind, name, function)}` | {cell(function.__doc__)} |\n"
+            page += f"- `{usage(kind, name, function)}`: {summary(function)}\n"
     return page
 
 

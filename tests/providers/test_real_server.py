@@ -1,4 +1,4 @@
-"""Opt-in: prompts through llama.cpp's server, which speaks three of the APIs. docs/providers.md has the command."""
+"""Opt-in: prompts through llama.cpp's server, which speaks three of the APIs. docs/checks.md has the variables."""
 
 import json
 import os
