@@ -3,9 +3,11 @@
 import os
 from collections import deque
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from pi_sandbox.gate import git
+from pi_sandbox.gate.looking import read
 from pi_sandbox.kernel.paths import entries, links_in, within
 from pi_sandbox.packages import programs
 from pi_sandbox.places import Places
@@ -28,7 +30,11 @@ class UserGit(NamedTuple):
         files += [f"{environ.get('XDG_CONFIG_HOME') or f'{home}/.config'}/git/config", f"{home}/.gitconfig"]
         files += [environ.get("GIT_CONFIG_GLOBAL", "")]
         files = [os.path.join(places.project, file) for file in files if file]
-        named = git.named_by(program, files, home)
+        named = git.Named()
+        for file in files:
+            # No jail writes these files, so none can make them unreadable.
+            with suppress(OSError):
+                named |= git.named_by(program, [file], home)
         for name, key in environ.items():
             if name.startswith("GIT_CONFIG_KEY_"):
                 named |= git.named_in(key.lower(), environ.get(name.replace("_KEY_", "_VALUE_"), ""), home)
@@ -62,8 +68,11 @@ def find(project: str, program: str) -> Repository | None:
     # As git, which takes no repository of another user's for the project's.
     if top != project and os.lstat(f"{top}/.git").st_uid != os.stat(project).st_uid:
         return None
-    folders = git.git_dirs(top)
-    return Repository(top, folders, bool(folders) and _points_back(top, folders, program))
+    try:
+        folders = git.git_dirs(top)
+        return Repository(top, folders, bool(folders) and _points_back(top, folders, program))
+    except OSError:
+        return Repository(top, [], False)
 
 
 def identity(places: Places, environ: Mapping[str, str]) -> dict[str, str]:
@@ -71,7 +80,10 @@ def identity(places: Places, environ: Mapping[str, str]) -> dict[str, str]:
     user = UserGit.find(places, environ)
     own = find(str(places.project), user.program)
     files = [*user.files, *(f"{folder}/config" for folder in (own.git_dirs if own and own.is_confirmed else ()))]
-    settings = {key: value for file in files for key, value in git.settings(user.program, git.read(file)) or ()}
+    settings: dict[str, str] = {}
+    for file in files:
+        with suppress(OSError):
+            settings.update(git.settings(user.program, read(file)))
     return {
         f"GIT_{role}_{part.upper()}": settings[f"user.{part}"]
         for role in ("AUTHOR", "COMMITTER")
@@ -86,11 +98,11 @@ def _points_back(top: str, folders: list[str], program: str) -> bool:
         git_dir, common = folders
         is_worktree = os.path.dirname(git_dir) == f"{common}/worktrees" and os.path.isfile(f"{common}/HEAD")
         # What lies in the project is the stranger's word too.
-        return is_worktree and not within(git_dir, top) and git.resolve(git_dir, git.read(f"{git_dir}/gitdir")) == entry
+        return is_worktree and not within(git_dir, top) and git.resolve(git_dir, read(f"{git_dir}/gitdir")) == entry
     (git_dir,) = folders
     if git_dir == entry:
         return True
-    settings = git.settings(program, git.read(f"{git_dir}/config")) or ()
+    settings = git.settings(program, read(f"{git_dir}/config"))
     return any(key == "core.worktree" and git.resolve(git_dir, os.fsencode(value)) == top for key, value in settings)
 
 

@@ -50,15 +50,23 @@ def gate_for(
 
 
 def obeyed_by_git(places: Places, protected: Protected, top: str, git_dirs: list[str]) -> list[str]:
+    """The whole work tree, if its settings cannot be read."""
     user = protected.git
-    return git.named_paths(user.program, str(places.home), top, git_dirs, user.named)
+    try:
+        return git.named_paths(user.program, str(places.home), top, git_dirs, user.named)
+    except OSError:
+        return [top]
 
 
 def closed_without_gate(places: Places, protected: Protected, own: Repository | None, roots: list[str]) -> list[str]:
     """With nothing to judge a change, all git directories are closed, and all that their settings name."""
     closed = list(protected.inside(roots))
     for top in {*([own.top] if own else []), *(top for root in roots for top in repository.work_trees_in(root))}:
-        git_dirs = git.git_dirs(top)
+        try:
+            git_dirs = git.git_dirs(top)
+        except OSError:
+            closed.append(top)
+            continue
         closed += [f"{top}/.git", *git_dirs, *obeyed_by_git(places, protected, top, git_dirs)]
     return sorted(set(closed))
 

@@ -87,6 +87,9 @@ class Target(NamedTuple):
     path: str
     status: os.stat_result
 
+    def link_text(self) -> str:
+        return os.readlink("", dir_fd=int(os.path.basename(self.handle)))
+
 
 def failure(code: int) -> OSError:
     return OSError(code, os.strerror(code))

@@ -10,8 +10,8 @@ import fcntl
 import os
 from contextlib import suppress
 
-from pi_sandbox.gate import git
 from pi_sandbox.gate.call import Call, Handover, Wait, failure
+from pi_sandbox.gate.looking import MAX_BYTES, read
 from pi_sandbox.gate.rules import Rules
 from pi_sandbox.wire.gate import Refusal
 from pi_sandbox.wire.unnamed import unnamed_file
@@ -22,7 +22,7 @@ NUMBERS = range(496, 512)
 
 class Draft:
     def __init__(self, path: str, flags: int, mode: int) -> None:
-        self.path, self.base = path, git.read(path)
+        self.path, self.base = path, read(path)
         self.fd = unnamed_file()
         os.fchmod(self.fd, 0o600)
         os.write(self.fd, b"" if flags & os.O_TRUNC else self.base)
@@ -39,7 +39,7 @@ class Draft:
         return True
 
     def content(self) -> bytes:
-        return os.pread(self.fd, git.MAX_BYTES + 1, 0)
+        return os.pread(self.fd, MAX_BYTES + 1, 0)
 
 
 class Drafts:
@@ -87,9 +87,9 @@ class Drafts:
         rules, content, exists = self._rules, draft.content(), os.path.lexists(draft.path)
         if exists and content == draft.base:
             return
-        if len(content) > git.MAX_BYTES:
+        if len(content) > MAX_BYTES:
             raise failure(errno.EFBIG)
-        if git.read(draft.path) != draft.base:
+        if read(draft.path) != draft.base:
             raise OSError(errno.ESTALE, "someone else changed it meanwhile")
         guard = rules.place_of(draft.path).guard
         checked = rules.check_content(guard, draft.path, content) if guard else content

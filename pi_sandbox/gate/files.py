@@ -10,10 +10,10 @@ import os
 import stat
 import time
 
-from pi_sandbox.gate import git
 from pi_sandbox.gate.call import AT_FDCWD, PROCEED, Call, Entry, Handover, Result, Target, Unresolved, Wait, failure
 from pi_sandbox.gate.drafts import Drafts
 from pi_sandbox.gate.guards import Area, Guard, Kind, Place
+from pi_sandbox.gate.looking import MAX_BYTES, MAX_LINKS, has_other_names
 from pi_sandbox.gate.rules import Rules
 from pi_sandbox.kernel import libc, seccomp
 from pi_sandbox.kernel.paths import entries
@@ -21,7 +21,6 @@ from pi_sandbox.kernel.paths import entries
 AT_NOFOLLOW, AT_REMOVEDIR, AT_FOLLOW, AT_EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000
 _NOREPLACE, _EXCHANGE = 1, 2
 _TMPFILE, _INT = 0o20000000, 0x7FFFFFFF
-_MAX_LINKS = 40
 _FIFO_SECONDS = 0.005
 # How long a thread's umask is taken to hold. No thread id is reused that fast.
 _UMASK_SECONDS = 0.1
@@ -43,7 +42,7 @@ class Files:
             return PROCEED
         if flags & _TMPFILE:
             return self._open_unnamed(call, call.target(base, path, follow=not flags & os.O_NOFOLLOW), flags, mode)
-        for _ in range(_MAX_LINKS):
+        for _ in range(MAX_LINKS):
             if flags & os.O_CREAT:
                 entry = call.entry(base, path)
                 if entry.spelling != entry.name or flags & os.O_DIRECTORY:
@@ -94,6 +93,8 @@ class Files:
         if is_fifo:
             return _open_fifo(handle, flags)
         if status.st_nlink and os.access(handle, os.W_OK):
+            if not place.guard:
+                rules.check_other_names(path, status)
             rules.record_loss(place, path, status, handle, in_place=True)
         return Handover(os.open(handle, flags), flags, bool(status.st_mode & 0o111))
 
@@ -198,10 +199,12 @@ class Files:
         if not place or source.area != place.area or source.guard:
             raise failure(errno.EXDEV)
         if stat.S_ISLNK(old.status.st_mode):
-            rules.check_link(entry, place, os.readlink(old.path))
+            rules.check_link(entry, place, old.link_text())
         rules.check_new(entry, place)
         rules.record_link(place, old, entry)
         os.link(old.handle, entry.spelling, dst_dir_fd=entry.fd)
+        if not has_other_names(old.path, old.status):
+            rules.guards.note_contained(old.status)
         return 0
 
     def unlink(self, call: Call, base: int, address: int, flags: int) -> Result:
@@ -246,13 +249,13 @@ class Files:
             self._rules.record_loss(target, new.path, replaced, new.handle, in_place=False)
         self._rules.record_move(target, old, moved, new)
         if stat.S_ISDIR(moved.st_mode) or flags == _EXCHANGE:
-            self._rules.guards.forget()
+            self._rules.guards.forget_folders()
         return _rename(old, new, flags)
 
     def _check_move(self, old: Entry, source: Place, moved: os.stat_result, new: Entry, target: Place) -> None:
         rules = self._rules
         if stat.S_ISDIR(moved.st_mode):
-            rules.check_folder_move(old, source, new, target)
+            rules.check_folder_move(old, new, target)
         elif stat.S_ISLNK(moved.st_mode):
             rules.check_link(new, target, os.readlink(old.name, dir_fd=old.fd))
         rules.check_removal(old, source)
@@ -262,8 +265,8 @@ class Files:
         """How git replaces its settings: it writes config.lock, and renames that."""
         rules = self._rules
         with open(old.handle, "rb") as file:
-            content = file.read(git.MAX_BYTES + 1)
-        if len(content) > git.MAX_BYTES:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
             raise failure(errno.EFBIG)
         rules.check_removal(old, source)
         content = rules.check_content(guard, new.path, content)

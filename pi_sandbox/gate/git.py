@@ -1,24 +1,29 @@
 """What git's settings say, as git itself reads them, and which of them are harmless."""
 
+import errno
 import os
 import re
 import shlex
 import stat
 from functools import lru_cache
 
-from pi_sandbox.kernel.paths import links_in, resolve_folder
+from pi_sandbox.gate.looking import MAX_BYTES, follow, read
+from pi_sandbox.kernel.paths import links_in
 
-# A key, with its section and name in small letters, and a value.
-Setting = tuple[str, str]
+# Keys, with their section and name in small letters, and values.
+Settings = tuple[tuple[str, str], ...]
 # Paths, absolute or from the top of a work tree. With True, only if a file is there: the word may be no path at all.
 Named = dict[str, bool]
 
 SETTINGS_FILES = ("config", "config.worktree")
-MAX_BYTES = 1 << 20
-_MAX_INCLUDES = 32
-_SECONDS = 20
+_MAX_INCLUDES, _MAX_LISTED_BYTES = 200, 8 << 20
+_SECONDS = 10
 
-_ANY, _ADDRESS = ".*", r"(?:(?:https?|ssh|git|file)://(?!-).*|(?!-|.*://|[^/]*::).*)"
+_ANY = ".*"
+# An address on a network, or a path. Any other kind names a helper program, and a leading dash is an option.
+_ADDRESS = r"(https?|ssh|git)://(?!-).*|file:///[^%]*|(?![-~]|.*://|[^/]*::).*"
+_URL_KEYS = r"remote\..+\.(url|pushurl)|submodule\..+\.url"
+_REMOTE_KEYS = r"branch\..+\.(remote|pushremote)|remote\.pushdefault"
 # The settings that can name no program, and the values that they may have.
 _HARMLESS = {
     r"core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks|precomposeunicode)": _ANY,
@@ -29,7 +34,8 @@ _HARMLESS = {
     r"(user|author|committer)\.(name|email)|user\.useconfigonly|(commit|tag)\.gpgsign|init\.defaultbranch": _ANY,
     r"remote\..+\.(fetch|push|tagopt|mirror|prune|prunetags|promisor|partialclonefilter|skipdefaultupdate)": _ANY,
     r"remote\..+\.(skipfetchall|followremotehead|gh-resolved)": _ANY,
-    r"remote\..+\.(url|pushurl)|branch\..+\.(remote|pushremote)|remote\.pushdefault|submodule\..+\.url": _ADDRESS,
+    _URL_KEYS: _ADDRESS,
+    _REMOTE_KEYS: _ADDRESS,
     r"branch\..+\.(merge|rebase|description|vscode-merge-base)|branch\.(autosetupmerge|autosetuprebase|sort)": _ANY,
     r"submodule\.(.+\.)?active|submodule\.recurse|submodule\..+\.(branch|ignore|shallow|fetchrecursesubmodules)": _ANY,
     r"submodule\..+\.update": "checkout|rebase|merge|none",
@@ -62,13 +68,21 @@ def is_lfs_hook(content: bytes) -> bool:
     return bool(re.fullmatch(_LFS_HOOK, content))
 
 
-def read(path: str) -> bytes:
-    """Empty unless a regular file can be read there. One byte past MAX_BYTES says that it is longer."""
-    try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
-            return file.read(MAX_BYTES + 1) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
-    except OSError:
-        return b""
+def commands_in(steps: bytes) -> list[bytes]:
+    """The lines of a rebase's list of steps that run a shell command."""
+    return re.findall(rb"(?m)^[ \t\r]*((?:exec|x)\b.*)", steps)
+
+
+def remote_names(settings: Settings) -> set[str]:
+    return {found[1] for key, _ in settings if (found := re.fullmatch(r"remote\.(.+)\.url", key))}
+
+
+def local_remotes(settings: Settings) -> set[str]:
+    """The paths that git may push to. It takes the name of a remote that does not exist for one."""
+    addresses = {value for key, value in settings if re.fullmatch(_REMOTE_KEYS, key)} - remote_names(settings)
+    addresses |= {value for key, value in settings if re.fullmatch(_URL_KEYS, key)}
+    paths = {address.removeprefix("file://") for address in addresses}
+    return {path for path in paths if ":" not in path.partition("/")[0]}
 
 
 def run(git: str, *arguments: str, given: bytes = b"") -> bytes | None:
@@ -85,28 +99,38 @@ def run(git: str, *arguments: str, given: bytes = b"") -> bytes | None:
     return done.stdout
 
 
-@lru_cache(64)
-def settings(git: str, content: bytes) -> tuple[Setting, ...] | None:
-    """None if git cannot read them. Includes are not followed."""
+@lru_cache(16)
+def settings(git: str, content: bytes) -> Settings:
+    """Raises OSError if git cannot read them. Includes are not followed."""
+    lines = content.split(b"\n")
+    # Git repeats a section's name for each key in it, so a small file can have a huge listing.
+    longest_section = max((len(line) for line in lines if b"[" in line), default=0)
+    if len(content) > MAX_BYTES or len(lines) * longest_section > _MAX_LISTED_BYTES:
+        raise OSError(errno.EFBIG, "they are too long")
     listed = run(git, "config", "--file=-", "--list", "--null", "--no-includes", given=content) if content else b""
-    if listed is None or len(content) > MAX_BYTES:
-        return None
-    lines = (os.fsdecode(line).partition("\n") for line in listed.split(b"\0")[:-1])
-    return tuple((key, value if has_value else "true") for key, has_value, value in lines)
+    if listed is None:
+        raise OSError(errno.EINVAL, "git cannot read them" if git else "git is not installed")
+    pairs = (os.fsdecode(line).partition("\n") for line in listed.split(b"\0")[:-1])
+    return tuple((key, value if has_value else "true") for key, has_value, value in pairs)
 
 
 def named_by(git: str, files: list[str], home: str) -> Named:
-    """The files that these include, and the hook folders and programs that any of them names."""
+    """The files that these include, and the hook folders and programs that any of them names. Raises OSError."""
     files, named = list(files), Named()
     for file in files:
         content = read(file)
         # Most name nothing, and starting git takes longer than looking.
-        for key, value in (re.search(_NAMING.encode(), content, re.IGNORECASE) and settings(git, content)) or ():
+        if len(content) <= MAX_BYTES and not re.search(rf"(?i)({_NAMING})\b".encode(), content):
+            continue
+        for key, value in settings(git, content):
             if not re.fullmatch(r"include(if\..*)?\.path", key):
-                named |= named_in(key, value, home)
-            elif (included := os.path.join(os.path.dirname(file), _expanded(value, home))) not in named:
+                for path, if_file in named_in(key, value, home).items():
+                    named[path] = if_file and named.get(path, True)
+            elif (included := os.path.join(os.path.dirname(file), _expanded(value, home))) not in files:
                 named[included] = False
-                files += [included] * (len(files) < _MAX_INCLUDES)
+                files.append(included)
+        if len(files) > _MAX_INCLUDES:
+            raise OSError(errno.ELOOP, "they include too many files")
     return named
 
 
@@ -119,8 +143,12 @@ def named_in(key: str, value: str, home: str) -> Named:
         words = shlex.split(value.removeprefix("!"))
     except ValueError:
         words = value.removeprefix("!").split()
-    paths = [_expanded(word.rstrip(";"), home) for word in words]
-    return {path: bool(position) or "/" not in path for position, path in reversed(list(enumerate(paths))) if path}
+    named = Named()
+    for position, word in enumerate(words):
+        if path := _expanded(word.rstrip(";"), home):
+            # Only the first word is sure to be a program, and without a slash it is looked up in PATH.
+            named.setdefault(path, position > 0 or "/" not in path)
+    return named
 
 
 def _expanded(path: str, home: str) -> str:
@@ -137,27 +165,52 @@ def is_tracked(git: str, git_dir: str, path: str) -> bool:
 
 
 def git_dirs(top: str) -> list[str]:
-    """The git directory that `top`'s .git entry names, then its common directory if it has one. Unchecked."""
-    git_dir = os.path.realpath(f"{top}/.git")
+    """The git directory that `top`'s .git entry names, then its common directory if it has one. Raises OSError."""
+    git_dir = follow(f"{top}/.git")[0]
     if not os.path.isdir(git_dir):
         if not (pointer := read(git_dir)).startswith(b"gitdir: "):
             return []
         git_dir = resolve(top, pointer.removeprefix(b"gitdir: "))
+    return with_common_dir(git_dir)
+
+
+def with_common_dir(git_dir: str) -> list[str]:
     common = read(f"{git_dir}/commondir")
     return [git_dir, resolve(git_dir, common)] if common else [git_dir]
 
 
+def is_of_worktree(git_dir: str) -> bool:
+    """Whether it lies where a repository keeps its worktrees' git directories."""
+    return os.path.dirname(git_dir).endswith("/worktrees")
+
+
 def resolve(base: str, line: bytes) -> str:
-    return os.path.realpath(os.path.join(base, os.fsdecode(line.rstrip(b"\r\n").partition(b"\0")[0])))
+    return follow(os.path.join(base, os.fsdecode(line.rstrip(b"\r\n").partition(b"\0")[0])))[0]
 
 
 def named_paths(git: str, home: str, top: str, folders: list[str], for_all: Named) -> list[str]:
-    """What git obeys in one work tree, beyond its git directories `folders`. `for_all` is from the user's settings."""
+    """What git obeys in one work tree, beyond its git directories `folders`, with each link on the way to it.
+
+    `for_all` is from the user's settings. Raises OSError.
+    """
+    # A worktree's commondir is written last, and may be gone for a while.
+    folders = list(dict.fromkeys([*folders, *(resolve(one, b"../..") for one in folders if is_of_worktree(one))]))
     files = [f"{folder}/{name}" for folder in folders for name in SETTINGS_FILES]
-    named = named_by(git, files, home) | for_all
-    paths = [os.path.normpath(f"{top}/{path}" if path[0] != "/" else path) for path in named]
-    paths = [path for path, if_file in zip(paths, named.values(), strict=True) if not if_file or os.path.isfile(path)]
-    # A hook is often a link to a script elsewhere, and a whole hooks folder or a file of settings can be one.
     hooks = [f"{folder}/hooks" for folder in folders]
-    links = [*filter(os.path.islink, (*hooks, *files)), *links_in((*hooks, *paths))]
-    return list(dict.fromkeys([*map(resolve_folder, paths), *map(os.path.realpath, (*paths, *links))]))
+    # A whole hooks folder or a file of settings can be a link.
+    paths = list(filter(os.path.islink, (*hooks, *files)))
+    for name, if_file in (*named_by(git, files, home).items(), *for_all.items()):
+        # In a bare repository, and during a push, git runs in the git directory.
+        for path in {os.path.join(base, name) for base in (top, *folders)}:
+            if not if_file or _may_be_file(path):
+                paths.append(path)
+    # A hook is often a link to a script elsewhere.
+    paths += links_in((*hooks, *paths))
+    return list(dict.fromkeys(path for real, links in map(follow, paths) for path in (real, *links)))
+
+
+def _may_be_file(path: str) -> bool:
+    try:
+        return stat.S_ISREG(os.stat(path).st_mode)
+    except OSError as error:
+        return error.errno == errno.EACCES

@@ -7,7 +7,7 @@ import struct
 
 from pi_sandbox.gate.call import AT_FDCWD, Call, Target, Unresolved, failure, signed
 from pi_sandbox.gate.files import AT_EMPTY_PATH, AT_NOFOLLOW
-from pi_sandbox.gate.guards import Area
+from pi_sandbox.gate.guards import Area, Kind
 from pi_sandbox.gate.rules import Rules
 from pi_sandbox.kernel import libc
 
@@ -49,16 +49,25 @@ class Metadata:
     def truncate(self, target: Target, size: int) -> int:
         if stat.S_ISREG(target.status.st_mode):
             self._prepare(target, changes_content=True)
+            if self._rules.guards.area_of(target.path) >= Area.SERVED:
+                self._rules.check_other_names(target.path, target.status)
         os.truncate(target.handle, size - (size >> 63 << 64))
         return 0
 
     def chmod(self, target: Target, mode: int) -> int:
         if mode & stat.S_ISUID:
             raise failure(errno.EPERM)
+        old, new = stat.S_IMODE(target.status.st_mode), mode & 0o7777
+        guard = self._rules.place_of(target.path).guard
         # `chmod -R` passes over guarded files too, and mostly leaves them as they are.
-        if mode & 0o7777 != stat.S_IMODE(target.status.st_mode) or not self._rules.place_of(target.path).guard:
-            self._prepare(target)
-            os.chmod(target.handle, mode & 0o7777)
+        if guard and new == old:
+            return 0
+        # A closed folder can hide git's settings, which makes all beside it guarded. Opening it is the way back.
+        opens_folder = stat.S_ISDIR(target.status.st_mode) and old & 0o500 != 0o500 and new & 0o522 == 0o500
+        self._prepare(target, is_harmless=opens_folder and guard is not None and guard.kind is Kind.NAMED)
+        os.chmod(target.handle, new)
+        if opens_folder:
+            self._rules.guards.forget_folders()
         return 0
 
     def chown(self, target: Target, user: int, group: int) -> int:
@@ -93,7 +102,7 @@ class Metadata:
         os.removexattr(target.handle, call.text(name))
         return 0
 
-    def _prepare(self, target: Target, *, changes_content: bool = False) -> None:
+    def _prepare(self, target: Target, *, changes_content: bool = False, is_harmless: bool = False) -> None:
         rules, (handle, path, status) = self._rules, target
         if not path.startswith("/") or (path.startswith("/memfd:") and not status.st_nlink):
             return  # A pipe, a socket or memory, which the caller holds.
@@ -102,7 +111,7 @@ class Metadata:
             rules.report_outside(path)
             raise failure(errno.EACCES if changes_content else errno.EPERM)
         if place.area >= Area.SERVED and status.st_nlink:
-            if place.guard:
+            if place.guard and not is_harmless:
                 rules.check_metadata(place.guard, path)
             if changes_content:
                 rules.record_loss(place, path, status, handle, in_place=True)
