@@ -41,6 +41,8 @@ _HARMLESS = {
     r"submodule\..+\.update": "checkout|rebase|merge|none",
     r"pull\.(rebase|ff)|push\.(default|autosetupremote|followtags)|fetch\.(prune|prunetags)": _ANY,
     r"merge\.(ff|conflictstyle)|rebase\.(autosquash|autostash|updaterefs)|diff\.(renames|algorithm)": _ANY,
+    r"log\.(date|follow|decorate)|blame\.date|status\.(short|branch|submodulesummary)|tag\.sort": _ANY,
+    r"diff\.(submodule|colormoved)|maintenance\.strategy|fetch\.recursesubmodules": _ANY,
     r"(advice|color|rerere)\..+|(gc|maintenance)\.(auto|autodetach)": _ANY,
     r"lfs\.(repositoryformatversion|fetchinclude|fetchexclude|(.+\.)?(access|locksverify))": _ANY,
     r"filter\.lfs\.(clean|smudge|process)": r"git-lfs ((clean|smudge)( --skip)? -- %f|filter-process( --skip)?)",

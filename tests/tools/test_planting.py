@@ -86,12 +86,12 @@ async def test_a_hard_link_to_a_guarded_or_outside_file_is_asked_about(make_box,
     write(hook := repo / ".git/hooks/pre-commit", "kept")
     for name, source in {"module.py": store, "hook": hook, "twin": repo / "src/a"}.items():
         os.link(source, repo / name)
-    box = make_box(answers=[False] * 3 + [True])
+    box = make_box()
     for command in ("echo x >> module.py", "echo x >> hook", "exec 3< hook; rm hook; echo x >> /dev/fd/3"):
         assert not await box.works(command)
     assert store.read_text() == hook.read_text() == "kept"
     assert await box.sh("echo b >> twin; cat src/a") == "ab\n"
-    assert await box.works("echo x >> module.py") and store.read_text() == "keptx\n"
+    assert await make_box(answers=[True]).works("echo x >> module.py") and store.read_text() == "keptx\n"
 
 
 async def test_own_hooks_and_settings_are_not_dropped_unasked(make_box, repo, git):
