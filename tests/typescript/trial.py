@@ -21,7 +21,11 @@ MARKS = [
     pytest.mark.skipif(not EXAMPLES.is_dir(), reason="run tests/typescript/install_pi.sh"),
 ]
 DOCS = (ROOT / "docs" / "typescript.md").read_text()
-TABLE = {name: row for name, *row in re.findall(r"^\| `([a-z-]+)` \| (yes|partly|no) \|(.*)\|$", DOCS, re.MULTILINE)}
+TABLE = {
+    name: row
+    for names, *row in re.findall(r"^\| (`[a-z`, -]+`) \| (yes|partly|no) \|(.*)\|$", DOCS, re.MULTILINE)
+    for name in re.findall(r"[a-z-]+", names)
+}
 
 
 class Trial:
