@@ -21,9 +21,10 @@ const { settings } = require("./settings.cjs");
 // `require("node:module")` would load the whole loader of ES modules.
 const Module = /** @type {typeof import("node:module")} */ (/** @type {unknown} */ (module.constructor));
 // Below this size, compiling is as quick as reading bytecode.
-const WORTH_BYTECODE = 2048;
+const WORTH_BYTECODE = 1024;
 /** @type {[file: string, unit: Unit, script: Script][]} */
 const unsaved = [];
+let isLoaded = false;
 
 /** @type {(file: string) => string} Empty for what is not there. */
 function stampOf(file) {
@@ -88,15 +89,18 @@ function compile(file, unit, code) {
   // For an `import()` in code that is made at run time.
   const importModuleDynamically = constants?.USE_MAIN_CONTEXT_DEFAULT_LOADER;
   const script = new Script(source, { filename: file, cachedData: unit.bytecode, importModuleDynamically });
-  // Later, so that it includes the functions that loading calls.
-  if (script.cachedDataRejected !== false && code.length > WORTH_BYTECODE && unsaved.push([file, unit, script]) === 1)
-    setImmediate(saveBytecode);
+  if (script.cachedDataRejected !== false && code.length > WORTH_BYTECODE) unsaved.push([file, unit, script]);
+  if (isLoaded && unsaved.length === 1) saveBytecode();
   unit.bytecode = undefined;
   return script.runInThisContext();
 }
 
+/** First called once the extension has loaded. V8 compiles a function when it is first run, so later saves more. */
 function saveBytecode() {
-  for (const [file, unit, script] of unsaved.splice(0)) write(file, { ...unit, bytecode: script.createCachedData() });
+  isLoaded = true;
+  setImmediate(() => {
+    for (const [file, unit, script] of unsaved.splice(0)) write(file, { ...unit, bytecode: script.createCachedData() });
+  });
 }
 
 /** @type {Map<string, {exports: any}>} */
@@ -125,4 +129,4 @@ function ours(file) {
  */
 const library = (name) => ours(`${settings.libraries}/${name}.cjs`);
 
-module.exports = { stampOf, bytesOf, read, write, compile, ours, library, Module };
+module.exports = { stampOf, bytesOf, read, write, compile, saveBytecode, ours, library, Module };

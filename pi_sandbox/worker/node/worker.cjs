@@ -6,6 +6,7 @@ const { makeApi } = require("./api.cjs");
 const { beginEra, inCurrentEra, setLastingTimeout } = require("./background.cjs");
 const { adaptNode } = require("./builtins.cjs");
 const bus = require("./bus.cjs");
+const { saveBytecode } = require("./cache.cjs");
 const { makeContext } = require("./context.cjs");
 const events = require("./events.cjs");
 const { explain, report } = require("./failures.cjs");
@@ -46,6 +47,7 @@ const CALLS = {
     adaptNode();
     for (const entry of call.entries) factories.push(await importFactory(entry));
     await setUp();
+    saveBytecode();
   },
   Renew() {
     state.registry.live = false;
