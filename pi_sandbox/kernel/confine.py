@@ -11,7 +11,11 @@ from pi_sandbox.kernel.process import drop_privileges
 from pi_sandbox.kernel.spec import Spec
 
 _PR_SET_DUMPABLE = 4
-_OWN_FACTS = ("auxv", "cgroup", "cmdline", "fd", "limits", "maps", "stat", "statm", "status")
+# The files of /proc/self that each profile may read. Without `maps`, V8 copies 1.6 MB of code that it could share.
+_OWN_FACTS = {
+    "program": ("auxv", "cgroup", "cmdline", "fd", "limits", "maps", "stat", "statm", "status"),
+    "node": ("maps", "stat"),
+}
 
 
 def confine(spec: Spec, *, files_restricted: bool = False) -> None:
@@ -33,7 +37,7 @@ def restrict_files(spec: Spec) -> None:
     """The Landlock layer. A gate applies it before it forks, as it may look only into jails nested in its own."""
     has_sockets = spec.namespaces or spec.profile in ("installer", "gate")
     # The rest of /proc shows every process's command line. So a program reads of itself, and its children do not.
-    own = [(f"/proc/{os.getpid()}/{name}".encode(), READ) for name in _OWN_FACTS if spec.profile == "program"]
+    own = [(f"/proc/{os.getpid()}/{name}".encode(), READ) for name in _OWN_FACTS.get(spec.profile, ())]
     landlock.restrict([*spec.rules, *own], spec.landlock_abi, allow_tcp=has_sockets)
 
 

@@ -109,13 +109,14 @@ def test_hidden_files_in_the_home_are_private_and_last(rig):
 def test_threads_and_copies_of_folders_work(rig):
     source = """
         const { Worker } = require("node:worker_threads");
-        const code = 'require("node:worker_threads").parentPort.postMessage(7)';
+        const script = 'require("node:worker_threads").parentPort.postMessage(7)';
         fs.mkdirSync(ctx.dataDir + "/first/inner", { recursive: true });
         fs.cpSync(ctx.dataDir + "/first", ctx.dataDir + "/a", { recursive: true });
         await fs.promises.cp(ctx.dataDir + "/a", ctx.dataDir + "/b", { recursive: true });
-        say(ctx, [await once(new Worker(code, { eval: true }), "message"), fs.readdirSync(ctx.dataDir + "/b")]);
+        say(ctx, [await once(new Worker(script, { eval: true }), "message"), fs.readdirSync(ctx.dataDir + "/b")]);
+        say(ctx, [process.memoryUsage().rss > 0, await code(() => fs.readFileSync(`/proc/${process.ppid}/maps`))]);
     """
-    assert said(tried(rig, command(source, head=HEAD))) == [[[7], ["inner"]]]
+    assert said(tried(rig, command(source, head=HEAD))) == [[[7], ["inner"]], [True, "EACCES"]]
 
 
 def test_a_change_to_a_file_in_the_agent_folder_goes_to_a_copy_until_the_users_is_newer(rig):

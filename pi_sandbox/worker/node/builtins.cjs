@@ -96,13 +96,6 @@ function kill(pid, signal = "SIGTERM") {
   return signal === 0 || signalSelf(pid, signal);
 }
 
-/** Node's own reads /proc. The resident size is the greatest so far. */
-function memoryUsage() {
-  const { total_heap_size, used_heap_size, external_memory } = require("node:v8").getHeapStatistics();
-  const rss = process.resourceUsage().maxRSS * 1024;
-  return { rss, heapTotal: total_heap_size, heapUsed: used_heap_size, external: external_memory, arrayBuffers: 0 };
-}
-
 function adaptNode() {
   const fs = require("node:fs");
   watchVariables();
@@ -114,7 +107,7 @@ function adaptNode() {
   replace(globalThis, "fetch", () => require("./fetch.cjs"));
   replace(fs, "watch", () => require("./watch.cjs"));
   replace(fs, "promises", () => ({ promises: require("node:fs/promises") }));
-  Object.assign(process, { kill, memoryUsage: Object.assign(memoryUsage, { rss: () => memoryUsage().rss }) });
+  process.kill = kill;
 
   const [required, { getBuiltinModule }] = [Module.prototype.require, process];
   Module.prototype.require = function (/** @type {string} */ id) {
