@@ -110,12 +110,14 @@ def _real_path(fd: int) -> str:
 
 
 class Call:
-    __slots__ = ("_listener", "_opened", "id", "thread")
+    __slots__ = ("_listener", "_opened", "id", "texts", "thread")
 
     def __init__(self, call_id: int, thread: int, listener: Listener) -> None:
         # Landlock lets the gate into no process outside the jail, so a reused thread id can do no harm.
         self.id, self.thread, self._listener = call_id, thread, listener
         self._opened: list[int] = []
+        # The paths read, by address. Kept only where a signal can interrupt the call.
+        self.texts: dict[int, str] = {}
 
     def close(self) -> None:
         for fd in self._opened:
@@ -126,13 +128,23 @@ class Call:
             text = self._listener.memory.text(self.thread, address)
         except OSError as error:
             raise Unresolved(error.errno, error.strerror) from None
-        # A caller that a signal has let go on may have put another path there.
-        if self._listener.is_interruptible and not self._listener.is_waiting(self.id):
-            raise Unresolved(errno.EINTR, "the call was interrupted")
+        if self._listener.is_interruptible:
+            self._check_waiting()
+            self.texts[address] = text
         return text
 
     def data(self, address: int, size: int) -> bytes:
-        return self._listener.memory.read(self.thread, address, size) if size else b""
+        data = self._listener.memory.read(self.thread, address, size) if size else b""
+        if self._listener.is_interruptible:
+            self._check_waiting()
+        return data
+
+    def umask(self) -> int:
+        with open(f"/proc/{self.thread}/status", "rb", buffering=0) as status:
+            digits = status.read(200).partition(b"\nUmask:\t")[2][:4]
+        if not digits:  # The caller has just been killed.
+            raise failure(errno.ESRCH)
+        return int(digits, 8)
 
     def entry(self, base: int, path: str) -> Entry:
         """The last name of `path`, which starts from the caller's descriptor `base`."""
@@ -148,6 +160,11 @@ class Call:
             raise Unresolved(errno.ENOENT, "the path is empty")
         fd = self._open(base, path or "", 0 if follow or path is None else os.O_NOFOLLOW)
         return Target(f"/proc/self/fd/{fd}", _real_path(fd), os.fstat(fd))
+
+    def _check_waiting(self) -> None:
+        """A caller that a signal has let go on may have put something else in its memory."""
+        if not self._listener.is_waiting(self.id):
+            raise Unresolved(errno.EINTR, "the call was interrupted")
 
     def _open(self, base: int, path: str, flags: int) -> int:
         start = None

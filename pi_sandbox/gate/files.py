@@ -124,11 +124,7 @@ class Files:
         if (now := time.monotonic()) > self._umasks_expire:
             self._umasks, self._umasks_expire = {}, now + _UMASK_SECONDS
         if (umask := self._umasks.get(call.thread)) is None:
-            with open(f"/proc/{call.thread}/status", "rb", buffering=0) as status:
-                digits = status.read(200).partition(b"\nUmask:\t")[2][:4]
-            if not digits:  # The caller has just been killed.
-                raise failure(errno.ESRCH)
-            umask = self._umasks[call.thread] = int(digits, 8)
+            umask = self._umasks[call.thread] = call.umask()
         if umask != self._umask:
             os.umask(umask)
             self._umask = umask

@@ -26,6 +26,7 @@ from pi_sandbox.gate.guards import Guards
 from pi_sandbox.gate.metadata import Metadata
 from pi_sandbox.gate.network.network import Network
 from pi_sandbox.gate.rules import Rules
+from pi_sandbox.gate.undelivered import Undelivered
 from pi_sandbox.kernel.notify import Listener
 from pi_sandbox.undo.journal import Journal
 from pi_sandbox.wire import frames
@@ -71,8 +72,7 @@ class Gate(Peer):
         self._drafts = Drafts(rules)
         self._network = Network(spec.jail, self, self.lock, self._approvals, rules)
         self._rows = calls.table(Files(rules, self._drafts), Metadata(rules), self._network)
-        # By thread: a call that was made for it, though a signal kept the answer from it.
-        self._undelivered: dict[int, tuple[Notification, Result]] = {}
+        self._undelivered = Undelivered()
         self._tasks: set[asyncio.Task[None]] = set()
 
     # The host's calls.
@@ -162,12 +162,11 @@ class Gate(Peer):
             except Wait as wait:
                 self._later(self._drafts.publish_finished, wait)
         call_id, thread, number, *arguments = notification
-        if self._undelivered and (earlier := self._take_undelivered(notification)) is not None:
-            return self._respond(notification, earlier)
         row, call = self._rows[number], Call(call_id, thread, self._listener)
         result: Result
         try:
-            result = row.handler(call, *arguments)
+            earlier = self._undelivered.take(call, notification[2:]) if self._undelivered.by_thread else None
+            result = row.handler(call, *arguments) if earlier is None else earlier
         except Unresolved as error:
             result = PROCEED if row.landlocked else -(error.errno or errno.EIO)
         except OSError as error:
@@ -176,9 +175,9 @@ class Gate(Peer):
             result = -errno.EINVAL
         finally:
             call.close()
-        self._respond(notification, result)
+        self._respond(call, notification, result)
 
-    def _respond(self, notification: Notification, result: Result) -> None:
+    def _respond(self, call: Call, notification: Notification, result: Result) -> None:
         listener, call_id = self._listener, notification[0]
         try:
             if isinstance(result, Handover):
@@ -194,20 +193,6 @@ class Gate(Peer):
                 listener.answer(call_id, result)
         except OSError:
             if listener.is_interruptible:
-                _discard(self._undelivered.pop(notification[1], ((), PROCEED))[1])
-                self._undelivered[notification[1]] = notification, result
-            else:
-                _discard(result)
-
-    def _take_undelivered(self, notification: Notification) -> Result:
-        """Before Linux 5.19 a call that a signal interrupts comes again, and must not be made twice."""
-        earlier, result = self._undelivered.get(notification[1], ((), PROCEED))
-        if earlier[1:] != notification[1:]:
-            return None
-        del self._undelivered[notification[1]]
-        return result
-
-
-def _discard(result: Result) -> None:
-    if isinstance(result, Handover):
-        os.close(result.fd)
+                self._undelivered.keep(call, notification[2:], result)
+            elif isinstance(result, Handover):
+                os.close(result.fd)

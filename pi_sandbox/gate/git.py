@@ -26,7 +26,7 @@ _URL_KEYS = r"remote\..+\.(url|pushurl)|submodule\..+\.url"
 _REMOTE_KEYS = r"branch\..+\.(remote|pushremote)|remote\.pushdefault"
 # The settings that can name no program, and the values that they may have.
 _HARMLESS = {
-    r"core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks|precomposeunicode)": _ANY,
+    r"core\.(repositoryformatversion|filemode|logallrefupdates|ignorecase|symlinks|precomposeunicode)": _ANY,
     r"core\.(autocrlf|eol|safecrlf|whitespace|quotepath|longpaths|abbrev|commentchar|compression|commitgraph)": _ANY,
     r"core\.(sparsecheckout|sparsecheckoutcone|untrackedcache|splitindex|preloadindex)|index\.(sparse|version)": _ANY,
     r"core\.fsmonitor": "false",

@@ -226,6 +226,9 @@ class Rules:
             self.check_change(guard, guard.subject, ". The change:\n" + "\n".join(lines))
 
     def _is_plain(self, git_dir: str, key: str, value: str) -> bool:
+        if key == "core.bare":
+            # With no work tree, git would look for a relative hooks folder in whichever folder it is started in.
+            return value == "false" or not self.place_of(git_dir).in_git
         if key != "core.worktree":
             return git.is_harmless(key, value)
         # A submodule's. Any other would have the user's git write outside the project.

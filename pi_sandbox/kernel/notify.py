@@ -26,15 +26,16 @@ _process_vm_readv = getattr(ctypes.CDLL(None, use_errno=True), "process_vm_readv
 _ONE, _ZERO = ctypes.c_ulong(1), ctypes.c_ulong(0)
 
 
-def install(program: bytes) -> tuple[int, bool]:
+def install(program: bytes, *, as_before_5_19: bool = False) -> tuple[int, bool]:
     """Apply a filter that traps calls. Gives its listener, and whether a signal can interrupt a received call."""
     number, described = seccomp.number("seccomp"), seccomp.describe(program)
     try:
-        return call("syscall", number, _SET_MODE_FILTER, _NEW_LISTENER | _WAIT_KILLABLE_RECV, described), False
+        if not as_before_5_19:
+            return call("syscall", number, _SET_MODE_FILTER, _NEW_LISTENER | _WAIT_KILLABLE_RECV, described), False
     except OSError as error:
         if error.errno != errno.EINVAL:
             raise
-    return call("syscall", number, _SET_MODE_FILTER, _NEW_LISTENER, described), True  # Before Linux 5.19.
+    return call("syscall", number, _SET_MODE_FILTER, _NEW_LISTENER, described), True
 
 
 def obstacle() -> str | None:

@@ -6,6 +6,7 @@ import socket
 from pi_sandbox.gate import calls, gate
 from pi_sandbox.kernel import namespaces, notify
 from pi_sandbox.kernel.confine import confine, restrict_files
+from pi_sandbox.kernel.landlock import REFER_ABI
 from pi_sandbox.kernel.libc import JailError
 from pi_sandbox.kernel.process import forbid_new_privileges
 from pi_sandbox.launcher.keeper import Keeper
@@ -25,7 +26,7 @@ def fork_under_gate(spec: GateSpec, keeper: Keeper, job_file: int, *, own_networ
     if not (job := keeper.fork_job()):
         ours.close()
         os.closerange(from_host, job_file)
-        _trap_calls(theirs, own_network)
+        _trap_calls(theirs, own_network, spec.jail.landlock_abi)
         return
     theirs.close()
     os.closerange(3, from_host)
@@ -40,14 +41,15 @@ def fork_under_gate(spec: GateSpec, keeper: Keeper, job_file: int, *, own_networ
     keeper.keep(job, started.lock, started.finish)
 
 
-def _trap_calls(channel: socket.socket, own_network: bool) -> None:
+def _trap_calls(channel: socket.socket, own_network: bool, landlock_abi: int) -> None:
     if own_network:
         try:
             namespaces.leave_network()
         except OSError:
             os._exit(NO_NAMESPACES)
     try:
-        listener, is_interruptible = notify.install(calls.trap_filter())
+        # Landlock's second version came with Linux 5.19, so asking for the first tries out all of such a kernel.
+        listener, is_interruptible = notify.install(calls.trap_filter(), as_before_5_19=landlock_abi < REFER_ABI)
     except OSError as error:
         raise JailError(f"its system calls cannot be trapped: {error.strerror}") from None
     with channel:

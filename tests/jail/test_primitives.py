@@ -9,7 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pi_sandbox.access.secrets import is_credential_variable
-from pi_sandbox.kernel import paths, profiles, seccomp
+from pi_sandbox.gate import calls
+from pi_sandbox.kernel import commands, paths, profiles, seccomp
+from pi_sandbox.kernel.spec import Spec
 from rig import write
 
 ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
@@ -64,6 +66,44 @@ def test_filters_decide_alike_on_both_architectures(name, profile):
     for number in (452, 0x40000000 | 41):  # fchmodat2, and socket by the x32 convention
         assert verdict(program, token, number) & 0xFFFF == errno.ENOSYS
     assert verdict(program, 0x40000003, 3) == KILLED  # i386
+
+
+# Every call below number 451 that changes a file by its path, or by a descriptor that is open only for reading.
+CHANGING = """
+    creat mkdir mkdirat mknod mknodat symlink symlinkat link linkat unlink unlinkat rmdir rename renameat renameat2
+    truncate chmod fchmod fchmodat chown fchown lchown fchownat utime utimes futimesat utimensat bind
+    setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr
+"""
+
+
+@pytest.mark.parametrize("abi", [1, 4, 9])
+@pytest.mark.parametrize("profile", ["python", "node", "program", "command"])
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_behind_a_gate_every_change_is_trapped_or_refused(name, profile, abi):
+    token, trapped = ARCHITECTURES[name], 0x7FC00000
+    if profile == "command":
+        rules = commands.rules(Spec(profile=profile, rules=[], landlock_abi=abi, gated=True))
+        own = seccomp.compile_filter(rules, seccomp.ALLOW, name)
+    else:
+        own = seccomp.compile_filter(profiles.rules(profile, abi, True), architecture=name)
+    programs = own, calls.trap_filter(name)
+
+    def outcome(call, *arguments):
+        """The kernel takes the strictest of the filters' answers. A call that the architecture lacks has none."""
+        number = seccomp.library().seccomp_syscall_resolve_name_arch(token, call.encode())
+        assert number != -1, call
+        return min(verdict(program, token, number, *arguments) for program in programs) if number >= 0 else 0
+
+    assert [call for call in CHANGING.split() if outcome(call) > trapped] == []
+    assert outcome("mkdirat") == trapped and outcome("openat", 0, 0, os.O_RDONLY) == seccomp.ALLOW
+    for flags in (os.O_WRONLY, os.O_RDWR, os.O_CREAT, os.O_TRUNC, os.O_TMPFILE | os.O_RDWR, 1 << 32 | os.O_WRONLY):
+        assert max(outcome("openat", 0, 0, flags), outcome("open", 0, flags)) <= trapped
+    for call in ("openat2", "io_uring_setup", "open_by_handle_at", "mount"):
+        assert outcome(call) < trapped
+    assert outcome("ioctl", 0, 0x40086602) < trapped  # FS_IOC_SETFLAGS
+    # Before version 3 Landlock lets a reader truncate, and the gate leaves some opens to Landlock.
+    assert abi >= 3 or outcome("openat", 0, 0, os.O_TRUNC) < trapped
+    assert all(verdict(own, token, number) & 0xFFFF == errno.ENOSYS for number in range(451, 480))
 
 
 def test_every_call_in_the_profiles_is_spelt_right():

@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 from pi_core.abort import Signal
+from pi_sandbox.kernel import seccomp
 from pi_sandbox.removal import remove_tree
 from rig import write
 
@@ -113,6 +114,30 @@ for n in range(500):
 signal.setitimer(signal.ITIMER_REAL, 0)
 """
     assert await make_box(mode=mode).sh(python(program)) == "(no output)"
+
+
+async def test_an_interrupted_call_is_made_once_before_linux_5_19(make_box, monkeypatch, project):
+    """Moving a large folder takes the gate long enough for the signal to come in the middle of it."""
+    monkeypatch.setenv("PI_SANDBOX_LANDLOCK_ABI", "1")
+    for number in range(1500):
+        write(project / f"big/{number}", "")
+    program = """
+import ctypes, os, signal, time
+libc, old, new = ctypes.CDLL(None), ctypes.create_string_buffer(b"big"), ctypes.create_string_buffer(b"one")
+signal.signal(signal.SIGALRM, lambda *_: None)
+def rename(seconds):
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    return libc.syscall(*map(ctypes.c_long, (RENAMEAT, -100, ctypes.addressof(old), -100, ctypes.addressof(new), 0, 0)))
+signal.siginterrupt(signal.SIGALRM, False)
+print(rename(0.005), *os.listdir())
+signal.siginterrupt(signal.SIGALRM, True)
+old.value, new.value = b"one", b"two"
+while rename(0.005) and not any(os.path.exists("two") or time.sleep(0.01) for _ in range(100)):
+    pass
+old.value, new.value = b"two", b"end"
+print(rename(0), *os.listdir())
+""".replace("RENAMEAT", str(seccomp.number("renameat")))
+    assert await make_box().sh(python(program)) == "0 one\n0 end\n"
 
 
 async def test_callers_that_die_in_a_call_leave_the_gate_running(make_box):

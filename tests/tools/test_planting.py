@@ -50,6 +50,7 @@ WAYS = {
         "mv src/d d; mkdir -p .git/worktrees/w; cp .git/HEAD $_; echo ../.. > .git/worktrees/w/commondir",
     ],
     "hooks from the git directory": ["mkdir .git/own; cp evil.sh .git/own/pre-commit; git config core.bare true"],
+    "no work tree": ["mkdir src/own; cp evil.sh src/own/pre-commit; touch src/HEAD; git config core.bare true"],
     "a bare repository's include": ["cp evil.cfg bare.git/more.cfg"],
     "a link on the way": ["rm scripts", "mkdir s; cp evil.sh s/lint; mv s scripts"],
     "a remote in a temp folder": [f"{OUTSIDE}; git remote set-url origin $T/e"],

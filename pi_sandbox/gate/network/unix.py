@@ -41,18 +41,16 @@ class Unix:
         rules.check_new(entry, place)
         rules.record(place, entry.path, None)
         with ThreadPoolExecutor(1) as thread:
-            thread.submit(self._bind_in_folder, call.thread, sock, entry, name.startswith(b"/")).result()
+            thread.submit(self._bind_in_folder, call.umask(), sock, entry, name.startswith(b"/")).result()
         if not ((made := entry.status()) and stat.S_ISSOCK(made.st_mode)):
             raise failure(errno.ENOENT)
         self._own.add_file(entry.handle)
 
-    def _bind_in_folder(self, caller: int, sock: socket.socket, entry: Entry, is_absolute: bool) -> None:
+    def _bind_in_folder(self, umask: int, sock: socket.socket, entry: Entry, is_absolute: bool) -> None:
         """Servers give clients the name that their socket reports, so it is bound by path and not by descriptor.
 
         A link put in that path meanwhile leads nowhere else: Landlock holds this short-lived thread to the folder.
         """
-        with open(f"/proc/{caller}/status", "rb", buffering=0) as status:
-            umask = int(status.read(200).partition(b"\nUmask:")[2].split()[0], 8)
         landlock.restrict([(os.fsencode(entry.folder), paths.MAKE_SOCKET)], self._abi, allow_tcp=True)
         os.fchdir(entry.fd)
         before = os.umask(umask)
