@@ -62,6 +62,8 @@ class Config(Struct, kw_only=True):
     models: list[str] | None = None
     thinking: ThinkingLevel | None = None
     tool_access: ToolAccess | None = None
+    # Allowances for the tools in this run, as KIND:VALUE.
+    allow: list[str] = []
     unconfined: bool = False
     trace: bool = False
     read_flags: FlagReader | None = None
@@ -137,7 +139,9 @@ async def assemble(
             shell_path=settings.shell_path,
             command_prefix=settings.shell_command_prefix,
             unconfined=config.unconfined,
-            exceptions_allowed=policy.tool_exceptions,
+            policy=policy,
+            allow=config.allow,
+            skills=partial(_skill_paths, project),
             variables=partial(_session_variables, conversation),
             # The model may work on the user's own extensions inside the project, so those need consent.
             loaded=lambda: policy.paths() + [path for path in loaded() if not overlap(path, places.project)],
@@ -173,6 +177,8 @@ async def assemble(
         login.register(agent)
         agent.commands.add("diff", "Show what the last run changed", changes.diff)
         agent.commands.add("undo", "Take back what the last run changed", changes.undo)
+        agent.commands.add("jobs", "List or stop background commands", toolbox.jobs_command)
+        agent.commands.add("sandbox", "Show or revoke what the tools are allowed", toolbox.sandbox_command)
         try:
             yield agent, supervisor
         finally:
@@ -194,6 +200,11 @@ async def _plain_errors() -> AsyncIterator[AsyncExitStack]:
         while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
             error = error.exceptions[0]
         raise error from error.__cause__
+
+
+def _skill_paths(project: Project) -> list[str]:
+    paths = [skill.path for skill in project.resources.skills.values()]
+    return [str(path.parent if path.name == "SKILL.md" else path) for path in paths]
 
 
 def _tell_model(conversation: Conversation, words: str) -> None:

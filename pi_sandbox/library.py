@@ -88,13 +88,14 @@ async def open_agent(
     flags: Mapping[str, bool | str] | None = None,
     extension_timeout: float | None = None,
     tool_access: ToolAccess | None = None,
+    allow: Sequence[str] = (),
     thinking: ThinkingLevel | None = None,
     session: StrPath | bool = True,
     ui: Ui | None = None,
     unconfined: bool = False,
 ) -> AsyncIterator[EmbeddedAgent]:
     """Start the extensions and a session, and end both on leaving. Raises UserError."""
-    if any(isinstance(items, str | PathLike) for items in (extensions, *(grants or {}).values())):
+    if any(isinstance(items, str | PathLike) for items in (extensions, allow, *(grants or {}).values())):
         raise UserError('Give lists, as in extensions=["guard.py"] and grants={"guard": ["steer"]}.')
     if cwd and not Path(cwd).is_dir():
         raise UserError(f"cwd {fspath(cwd)} is not a folder. Make it first.")
@@ -105,6 +106,7 @@ async def open_agent(
         model=model,
         thinking=thinking,
         tool_access=tool_access,
+        allow=list(allow),
         unconfined=unconfined,
         read_flags=partial(_checked_flags, flags or {}),
         session=SessionChoice(save=session) if isinstance(session, bool) else SessionChoice(session=fspath(session)),

@@ -12,6 +12,7 @@ _Name = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]
 class BashInput(TypedDict):
     command: _Name
     timeout: NotRequired[Annotated[float, Meta(gt=0, le=2_147_483)]]
+    allow: NotRequired[Annotated[list[str], Meta(max_length=20)]]
     outsideSandbox: NotRequired[bool]
 
 

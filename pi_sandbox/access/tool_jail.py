@@ -1,14 +1,18 @@
 """Decides what the agent's own tools may reach in a project."""
 
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from pi_sandbox.access import repository, writes
+from pi_sandbox.access.home_settings import is_program, is_public_git_setting
+from pi_sandbox.access.private_folders import OpenPaths, closed_folders
 from pi_sandbox.access.protected import Protected
 from pi_sandbox.access.repository import Repository
+from pi_sandbox.gate import git
 from pi_sandbox.kernel import paths
-from pi_sandbox.kernel.paths import RUN, WORK, Rule, grant_resolved, overlap, within, within_any
+from pi_sandbox.kernel.paths import RUN, WORK, Rule, entries, grant_resolved, overlap, within, within_any
 from pi_sandbox.kernel.spec import Spec
 from pi_sandbox.kernel.support import landlock_abi
 from pi_sandbox.places import Places
@@ -18,6 +22,12 @@ _SHARED_TEMP = ("/tmp", "/var/tmp", "/dev/shm")
 _DEVICE = paths.READ | paths.WRITE_FILE | paths.TRUNCATE
 # Root owns the disks, and anyone owns their terminal, so the rest of /dev stays closed.
 _DEVICES = (b"/dev/null", b"/dev/zero", b"/dev/full", b"/dev/random", b"/dev/urandom")
+
+
+# Many a file of secrets can be read as git's settings too.
+_GIT_SECTIONS = r"(user|core|commit|tag|gpg|alias|pull|push|fetch|merge|diff|rebase|branch|remote|url|filter|color)\..*"
+# Plain settings inside a credential store. ssh finds them by the user database, whatever HOME is.
+_PUBLIC_IN_STORES = ("/.ssh/known_hosts", "/.ssh/config", ".pub")
 
 
 class Mode(NamedTuple):
@@ -43,6 +53,10 @@ class ToolJail:
     ) -> None:
         self._places, self._protected, self._mode, self._extra_read = places, protected, mode, extra_read
         self._repository = repository.find(str(places.project), protected.git.program)
+        self._closed = closed_folders(places)
+        # What is open in those, by its name and where that leads.
+        self._open: dict[str, str] = {}
+        self._unlinked: list[str] = []
         # What the user should know.
         self.notices: list[str] = []
         # Where the work is. Then the shared temp folders that tools write freely, and those that hold something
@@ -54,6 +68,28 @@ class ToolJail:
             if mode.gate or mode.namespaces:
                 self._find_roots(extra_write)
             self._find_temp(temp)
+
+    def open_in_closed_folders(self, environ: Mapping[str, str], named: Sequence[str], caches: Sequence[str]) -> None:
+        """Opens the toolchains and `named`. `caches` are opened too, but the tools' home has its own in their place."""
+        places, own = self._places, self._repository
+        untrusted = [*self._work_trees(), *self.roots, *self.free_temp, *self.guarded_temp, str(places.project_state)]
+        found = OpenPaths(places, self._closed, [path for path in untrusted if not within(places.home, path)])
+        found.add_toolchains(environ)
+        found.add(named)
+        found.add(self._needed_by_git(own) if own and own.is_confirmed else ())
+        found.add(caches)
+        self._open = found.found
+        self._unlinked = [*caches, f"{places.home}/.cache/pre-commit", str(places.agent_dir)]
+
+    def open_in_home(self) -> list[str]:
+        """What the tools' home links to, by name from the user's."""
+        home, names = f"{self._places.home}/", list[str]()
+        usual = [name for name in self._open if not within_any(name, self._unlinked)]
+        beside = [entry.path for entry in entries(home) if entry.name[0] != "."] if self._holds_home() else []
+        for path in sorted({*usual, *beside, *self._work_trees(), *self._extra_read, *self.roots}):
+            if path.startswith(home) and not within_any(name := path.removeprefix(home), names):
+                names.append(name)
+        return names
 
     def specs(self, private: Sequence[str]) -> tuple[Spec, GateSpec | None]:
         """`private` are the tools' own folders."""
@@ -116,11 +152,50 @@ class ToolJail:
             elif self._mode.gate and within_any(project, self.roots):
                 self.guarded_temp.append(temp)
 
+    def _holds_home(self) -> bool:
+        return within(self._places.home, self._places.project)
+
+    def _work_trees(self) -> list[str]:
+        """The project, and its repository unless that is one of the user's dotfiles."""
+        own, project = self._repository, str(self._places.project)
+        if not own or any(within(folder, own.top) for folder in self._closed):
+            return [project]
+        return [project, own.top, *(own.git_dirs if own.is_confirmed else ())]
+
+    def _needed_by_git(self, own: Repository) -> Iterator[str]:
+        """What the repository's own settings and hooks lead to. They may be a stranger's, so no document counts."""
+        program, home = self._protected.git.program, str(self._places.home)
+        for path in writes.obeyed_by_git(self._places, self._protected, own.top, own.git_dirs):
+            if within_any(path, self._closed) and not within_any(path, self._work_trees()):
+                yield from filter(is_program, [path, *(entry.path for entry in entries(path))])
+        files = [f"{folder}/{name}" for folder in own.git_dirs for name in git.SETTINGS_FILES]
+        for path in git.named_by(program, files, home):
+            settings = git.settings(program, git.read(path)) if os.path.isabs(path) else None
+            if settings and all(
+                re.fullmatch(_GIT_SECTIONS, one[0]) and is_public_git_setting(*one) for one in settings
+            ):
+                yield os.path.normpath(path)
+
     def _rules(self, writable: Sequence[str]) -> Iterator[Rule]:
-        hidden = ["/dev", *self._protected.unreadable]
+        stores, home = list(self._protected.unreadable), self._places.home
+        hidden = ["/dev", *stores, *self._closed]
         yield from grant_resolved("/", RUN, hidden)
         for path in (str(self._places.code), *self._extra_read, *self.roots, *self.guarded_temp):
-            yield from grant_resolved(path, RUN, [store for store in hidden if not within(path, store)])
+            yield from grant_resolved(path, RUN, [other for other in hidden if not within(path, other)])
+        if self._holds_home():
+            # Started in the home folder, the project is the user's documents, and not the settings beside them.
+            dotfiles = [entry.path for entry in entries(str(home)) if entry.name[0] == "."]
+            others = [entry.path for entry in entries("/home") if not within(home, entry.path)]
+            closed = [folder for folder in self._closed if not within(home, folder)]
+            yield from grant_resolved(self._places.project, RUN, ["/dev", *stores, *dotfiles, *others, *closed])
+        else:
+            for path in self._work_trees():
+                yield from grant_resolved(path, RUN, [*stores, *(one for one in self._closed if not within(path, one))])
+        for path in sorted(set(self._open.values())):
+            if within_any(path, self._closed):
+                is_public = path.endswith(_PUBLIC_IN_STORES) and os.path.isfile(path)
+                near = [store for store in stores if store.startswith(path) or path.startswith(store)]
+                yield from grant_resolved(path, RUN, () if is_public else near)
         yield from ((os.fsencode(path), WORK) for path in writable)
         yield from ((path, _DEVICE) for path in _DEVICES)
         if self._mode.namespaces:

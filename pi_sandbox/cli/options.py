@@ -98,6 +98,7 @@ def make_parser() -> Parser:
 
     add = parser.add_argument_group("tools").add_argument
     add("--tool-access", choices=get_args(ToolAccess), help="what the tools may touch (workspace)")
+    add("--allow", action="append", default=[], metavar="KIND:VALUE", help="for this run, such as net:example.com")
     add("-t", "--tools", type=_names, metavar="NAMES", help="only these, or +name and -name to adjust the usual")
     add("-xt", "--exclude-tools", type=_names, default=[], metavar="NAMES", help="never these")
     add("-nt", "--no-tools", action="store_true", help="none")
@@ -150,6 +151,7 @@ def make_config(options: argparse.Namespace) -> Config:
         models=options.models,
         thinking=options.thinking,
         tool_access=options.tool_access,
+        allow=options.allow,
         unconfined=options.unconfined,
         trace=options.trace,
         tools=_tool_choice(options),

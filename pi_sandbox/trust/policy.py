@@ -13,6 +13,7 @@ from pi_sandbox.limits import Limits
 from pi_sandbox.packages.catalog import with_link_targets
 from pi_sandbox.packages.documents import Document
 from pi_sandbox.trust.permissions import TABLE, Permissions, endpoint_address, host_matches, split_pattern
+from pi_sandbox.wire.tools import CommandLimits
 
 SYSTEM_POLICY = Path("/etc/pi-sandbox/policy.toml")
 ToolAccess = Literal["read-only", "workspace", "full"]
@@ -35,10 +36,12 @@ class Rules(Struct, forbid_unknown_fields=True):
     guards: list[str] = []
     tool_access: ToolAccess = "full"
     tool_exceptions: bool | None = None
+    tool_allowances: list[str] | None = None
     unconfined: bool | None = None
     dependencies: bool = True
     permissions: Ceilings = field(default_factory=Ceilings)
     limits: Limits = Limits()
+    commands: CommandLimits = CommandLimits()
 
     def allows(self, setting: bool | None) -> bool:
         """`tool_exceptions` or `unconfined`. Left out, each is off when the file limits tool access."""
@@ -52,6 +55,10 @@ class Policy:
         every = [Limits(), *(rules.limits for rules in self.files.values())]
         self.limits = Limits(**{name: min(getattr(one, name) for one in every) for name in Limits.__struct_fields__})
         self.tool_exceptions = all(rules.allows(rules.tool_exceptions) for rules in self.files.values())
+        commands = [structs.astuple(rules.commands) for rules in self.files.values()]
+        self.command_limits = CommandLimits(
+            *(min(filter(None, one), default=None) for one in zip(*commands, strict=True))
+        )
         self.allows_dependencies = all(rules.dependencies for rules in self.files.values())
         self.lists_hashes = any(rules.allowed_hashes is not None for rules in self.files.values())
 
@@ -145,14 +152,18 @@ def _allows(rules: Rules, grant: str, origin: str, project: Path) -> bool:
         return ceiling is None and (origin != "project" or rules.allows(rules.unconfined))
     if kind not in TABLE:
         return kind != "package" or rules.dependencies
-    if kind in ("net", "secret", "endpoint") and rules.allowed_hosts is not None:
+    if kind in ("net", "secret", "endpoint"):
         address = endpoint_address(value) if kind == "endpoint" else value.rpartition("@")[2]
-        if not any(_host_matches(address, pattern) for pattern in rules.allowed_hosts):
+        if not allows_host(rules, address):
             return False
     if ceiling is None or kind in ceiling:
         return True
     exact = (_resolved(text, project) for text in ceiling if text not in TABLE)
     return _resolved(grant, project) in Permissions(exact)
+
+
+def allows_host(rules: Rules, address: str) -> bool:
+    return rules.allowed_hosts is None or any(_host_matches(address, pattern) for pattern in rules.allowed_hosts)
 
 
 def _host_matches(address: str, pattern: str) -> bool:

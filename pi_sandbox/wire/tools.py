@@ -1,8 +1,8 @@
 """What the host and the tool server say to each other."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from pi_core.tool import ToolResult
 
@@ -10,11 +10,39 @@ from pi_core.tool import ToolResult
 WRITING_TOOLS = ("bash", "write", "edit")
 
 
-class Setup(Struct):
+class SharedCache(Struct, frozen=True):
+    """A folder of the user's whose files with these endings are linked into the tools' own folder `name`."""
+
+    name: str
+    source: bytes
+    endings: tuple[str, ...]
+
+
+class Home(Struct, frozen=True):
+    """The tools' own home, and what belongs in it, by relative name."""
+
+    folder: bytes
+    links: dict[bytes, bytes]
+    files: dict[bytes, bytes]
+    caches: list[SharedCache]
+
+
+class CommandLimits(Struct, frozen=True, forbid_unknown_fields=True):
+    """What a policy allows a command. The last two hold for each of its processes."""
+
+    seconds: Annotated[int, Meta(ge=1, le=2_000_000)] | None = None
+    # The tool server needs the least of it itself.
+    memory_mb: Annotated[int, Meta(ge=128, le=1 << 30)] | None = None
+    file_mb: Annotated[int, Meta(ge=1, le=1 << 30)] | None = None
+
+
+class Setup(Struct, frozen=True):
     """The first call. Its answer shows that the jail could be built."""
 
     shell_path: str | None
     command_prefix: str | None
+    limits: CommandLimits = CommandLimits()
+    home: Home | None = None
 
 
 class Run(Struct):
@@ -32,6 +60,28 @@ class Report(Struct):
 
     number: int
     partial: ToolResult
+
+
+class Counted(Struct):
+    """From the server: the number of background commands has changed."""
+
+    count: int
+
+
+class Background(Struct):
+    id: int
+    command: str
+    pids: list[int]
+
+
+class ListBackground(Struct):
+    """Answered with a list of `Background`."""
+
+
+class Stop(Struct):
+    """End this background command."""
+
+    id: int
 
 
 class Pause(Struct):

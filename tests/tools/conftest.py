@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 import anyio
+import msgspec
 import pytest
 
 from pi_core.abort import Signal
@@ -16,6 +17,7 @@ from pi_sandbox.host.gates import Gates
 from pi_sandbox.host.toolbox.tools import Toolbox
 from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.places import Places
+from pi_sandbox.trust.policy import Policy, Rules
 from rig import write
 
 
@@ -25,9 +27,16 @@ class Witness(Ui):
     def __init__(self, answers):
         self.has_ui = answers is not None
         self.answers, self.dialogs, self.notices, self.records = list(answers or []), [], [], []
+        self.emitted, self.footer = [], None
 
     def notify(self, source, message, level="info"):
         self.notices.append(message)
+
+    def emit(self, record):
+        self.emitted.append(record)
+
+    def set_footer(self, key, text):
+        self.footer = text
 
     async def ask(self, source, dialog):
         self.dialogs.append(dialog)
@@ -147,7 +156,9 @@ async def make_box(zygote, world):
                 environ["PI_SANDBOX_NO_NAMESPACES"] = "1"
             witness = Witness(answers)
             defaults = {"credential_variables": {"PROVIDER_HANDLE"}, "shell_path": None, "command_prefix": None}
-            options = defaults | {"unconfined": False, "exceptions_allowed": True} | options
+            rules = options.pop("rules", {}) | {"tool_exceptions": options.pop("exceptions_allowed", True)}
+            policy = Policy({Path("policy.toml"): msgspec.convert(rules, Rules)})
+            options = defaults | {"unconfined": False, "policy": policy} | options
             stack.callback((gates := Gates(zygote, places)).close)
             toolbox = Toolbox(gates, places, access, ui=witness, audit=witness, environ=environ, **options)
             stack.push_async_callback(toolbox.aclose)

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from pi_core.errors import UserError
+from pi_sandbox.access.allowances import file_of
 from pi_sandbox.cli.commands import allow as allow_command
-from pi_sandbox.host.toolbox.exceptions import allowances_file
 from rig import Rpc, write
 
 pytestmark = pytest.mark.anyio
@@ -60,16 +60,16 @@ async def test_nothing_hides_in_the_question(make_box):
 
 async def test_a_command_outside_gets_the_users_variables_but_no_providers_key(make_box, mode, project):
     box = make_box(mode=mode, answers=[True], environ={"PROVIDER_HANDLE": "key", "GH_TOKEN": "token"})
-    assert "outsideSandbox: true" in await box.sh(COMMAND)
+    assert f"allow: ['write:{project.parent}/outside']" in await box.sh(COMMAND)
     assert await box.sh("git init -q; echo $PROVIDER_HANDLE $GH_TOKEN", outsideSandbox=True) == "token\n"
     assert await box.works("git commit --allow-empty -m one") and (project / ".git").is_dir()
 
 
 async def test_saved_paths_and_commands(make_box, mode, world, allow):
-    write(world.home / ".npmrc", "token")
+    write(world.home / ".npmrc", "_authToken=decoy")
     write(world.home / ".config/gh/hosts.yml", "token")
     (world.home / "out").mkdir()
-    uses = ["cat ~/.npmrc", "echo > ~/out/a"]
+    uses = ["grep decoy ~/.npmrc", f"echo > ~/out/a && rm {world.home}/out/a"]
 
     async def working(**options):
         box = make_box(**{"mode": mode} | options)
@@ -82,7 +82,9 @@ async def test_saved_paths_and_commands(make_box, mode, world, allow):
     saved = [("read", "~/.npmrc"), ("write", "../home/out"), ("command", COMMAND), ("read", "~/.config")]
     for arguments in saved:
         allow(*arguments)
-    assert f"write   '{world.home}/out'" in allow() and json.loads(allowances_file(world).read_text())["version"] == 1
+    assert (
+        f"write   '{world.home}/out'" in allow() and json.loads(file_of("project", world).read_text())["version"] == 1
+    )
     assert await working() == [True, True, True]
     assert await working(access="read-only") == [True, False, False]
     assert await working(exceptions_allowed=False) == [False, False, False]
@@ -109,7 +111,7 @@ def test_what_cannot_be_saved(allow, world, arguments):
     write(world.agent_dir / "auth.json", "{}")
     with pytest.raises(UserError):
         allow(*arguments.split())
-    assert not allowances_file(world).exists()
+    assert not file_of("project", world).exists()
 
 
 async def test_a_saved_path_that_became_a_link_gives_nothing(make_box, world, allow):
@@ -124,12 +126,12 @@ async def test_a_saved_path_that_became_a_link_gives_nothing(make_box, world, al
 
 @pytest.mark.parametrize("content", ["{broken", '{"version": 2, "command": ["touch ../outside"]}'])
 async def test_a_bad_file_allows_nothing_and_is_not_overwritten(make_box, world, allow, content):
-    write(allowances_file(world), content)
+    write(file_of("project", world), content)
     with pytest.raises(UserError, match=r"allow\.json"):
         allow("command", "x")
     box = make_box()
     assert "not run" in await box.sh(COMMAND, outsideSandbox=True) and await box.works("true")
-    assert "allow.json" in box.witness.notices[0] and allowances_file(world).read_text() == content
+    assert "allow.json" in box.witness.notices[0] and file_of("project", world).read_text() == content
 
 
 def test_through_the_command_line(make_rig):

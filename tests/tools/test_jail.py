@@ -45,11 +45,11 @@ async def test_nothing_outside_the_project_is_written(only_with_full_access, wor
     await only_with_full_access(
         "touch ../new",
         "echo x >> link",
-        "ln ~/.bashrc hard",
+        f"ln {world.home}/.bashrc hard",
         python("import os; os.truncate('link', 0)"),
         python("import os; os.open('link', os.O_RDONLY | os.O_TRUNC)"),
-        "mkdir ~/.pi/agent/extensions",
-        "rm ~/.bashrc",
+        f"mkdir {world.agent_dir}/extensions",
+        f"rm {world.home}/.bashrc",
     )
 
 
@@ -58,11 +58,11 @@ async def test_credentials_cannot_be_read(only_with_full_access, make_box, mode,
     for name in [*stores, "notes.txt", ".pi/agent/skills/a/SKILL.md", ".pi/agent/sandbox/code/b/SKILL.md"]:
         write(world.home / name, "decoy")
     (world.project / "link").symlink_to(world.home / ".netrc")
-    await only_with_full_access("cat link", *(f"cat ~/{name}" for name in stores))
+    await only_with_full_access("cat link", *(f"cat {world.home}/{name}" for name in stores))
     box = make_box(mode=mode)
-    assert "Permission denied\n\n[Sandbox:" in await box.text("read", path="~/.netrc")
-    found = await box.text("grep", pattern="decoy", path="~")
-    assert found.count(":1: decoy") == 3 and "6 path(s) could not be read" in found
+    assert f"--allow read:{world.home}/.netrc" in await box.text("read", path="~/.netrc")
+    found = await box.sh(f"grep -rs decoy {world.home}")
+    assert found.count("SKILL.md:decoy") == found.count(":decoy") == 2
 
 
 async def test_file_tools_are_confined_too(make_box, mode, world):
@@ -75,19 +75,21 @@ async def test_file_tools_are_confined_too(make_box, mode, world):
 
 
 async def test_files_made_later_beside_a_store(make_box, mode, world):
-    box = make_box(mode=mode)
-    await box.sh("true")
-    write(world.home / ".aws/credentials", "decoy")
-    write(world.home / "notes", "mine")
-    assert await box.text("read", path="~/notes") == "mine"
-    assert "Permission denied" in await box.text("read", path="~/.aws/credentials")
+    (world.home / ".config").mkdir()
+    box = make_box(mode=mode, allow=["read:~/.config"])
+    await box.run("true")
+    write(world.home / ".config/gh/hosts.yml", "decoy")
+    write(world.home / ".config/notes", "mine")
+    assert await box.run("cat ~/.config/notes") == "mine"
+    assert not await box.works("cat ~/.config/gh/hosts.yml")
 
 
 async def test_no_credential_variable_is_passed_on(only_with_full_access, make_box, mode):
     environ = {"GITHUB_TOKEN": "decoy", "PROVIDER_HANDLE": "decoy", "DB": "pg://u:decoy@h", "NICKNAME": "vi\udce9"}
     commands = [f"env | grep -a ^{name}=" for name in ("GITHUB_TOKEN", "PROVIDER_HANDLE", "DB")]
     await only_with_full_access(*commands, environ=environ)
-    assert await make_box(mode=mode, environ=environ).sh("echo $NICKNAME") == "vi\ufffd\n"
+    said = await make_box(mode=mode, environ=environ).sh("echo $NICKNAME")
+    assert said == "vi\ufffd\n\n\n[Sandbox: Variables withheld from all commands: DB, GITHUB_TOKEN.]"
 
 
 async def test_a_key_on_the_command_line_is_not_shown(make_rig):
@@ -196,7 +198,7 @@ async def test_a_home_in_the_temp_folder_stays_closed(make_box, mode, world, tmp
     write(places.agent_dir / "auth.json", "decoy")
     places.project.mkdir()
     box = make_box(access, mode, places=places, environ={"TMPDIR": str(root)})
-    assert not await box.works("cat ~/.pi/agent/auth.json") and not await box.works("touch ~/.bashrc")
+    assert not await box.works(f"cat {places.agent_dir}/auth.json") and not await box.works(f"touch {root}/h/.bashrc")
     assert await box.works("rm $(mktemp)")
     assert await box.works("touch a") == (access == "workspace")
 
@@ -244,7 +246,7 @@ async def test_ordinary_work(make_box, mode, world):
     ]
     for command in commands:
         assert await box.works(command), box.last
-    assert (world.project_state / "cache/x").is_dir() and not (world.home / ".cache").exists()
+    assert (world.project_state / "home/.cache/x").is_dir() and not (world.home / ".cache").exists()
 
 
 async def test_pytest_with_a_local_server(make_box, mode, project):

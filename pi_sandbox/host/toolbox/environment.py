@@ -7,53 +7,42 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from pi_sandbox.access.home_settings import REPLACED_VARIABLES, HomeSettings
 from pi_sandbox.access.secrets import is_credential_variable, provider_keys
 from pi_sandbox.kernel.paths import within
 from pi_sandbox.places import Places
 
-# These name sockets, proxies and files that the jail cannot reach. Programs do better without them.
-_UNREACHABLE = frozenset({"SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"})
-# A cache that a tool wrote must never be one that the user's own builds trust.
-_CACHES = {
-    "XDG_CACHE_HOME": "",
-    "CCACHE_DIR": "ccache",
-    "CCACHE_TEMPDIR": "ccache-tmp",
-    "GOCACHE": "go-build",
-    "PIP_CACHE_DIR": "pip",
-    "UV_CACHE_DIR": "uv",
-    "npm_config_cache": "npm",
-}
-# Installed things that live in the user's cache folder, and that could not be fetched again without a network.
-_INSTALLED = {
-    "HF_HUB_CACHE": "huggingface/hub",
-    "PLAYWRIGHT_BROWSERS_PATH": "ms-playwright",
-    "POETRY_VIRTUALENVS_PATH": "pypoetry/virtualenvs",
-    "PRE_COMMIT_HOME": "pre-commit",
-    "COREPACK_HOME": "node/corepack",
-}
+# What the jail cannot reach, and the user's own caches: what a tool wrote must never be trusted by the user's builds.
+_UNUSABLE = """
+    DBUS_SESSION_BUS_ADDRESS HTTP_PROXY HTTPS_PROXY ALL_PROXY XDG_DATA_HOME XDG_STATE_HOME CCACHE_DIR GOCACHE
+    PIP_CACHE_DIR UV_CACHE_DIR NPM_CONFIG_CACHE YARN_CACHE_FOLDER HF_HOME
+"""
+_DROPPED = REPLACED_VARIABLES.union(_UNUSABLE.split())
 
 
 class Scratch:
-    """Where tools keep temporary files and caches."""
+    """Where tools keep temporary files, and their own home."""
 
-    def __init__(self, places: Places) -> None:
-        self._places = places
+    def __init__(self, places: Places, home_name: str) -> None:
+        self._places, self._home_name = places, home_name
         self._private_temp: str | None = None
 
     def provide(self, shared: Collection[str], environ: Mapping[str, str]) -> tuple[str, str]:
-        """The temp folder and the cache folder, both made. `shared` are the temp folders that tools write freely."""
+        """The temp folder and the home, both made. `shared` are the temp folders that tools write freely."""
         temp = os.path.realpath(environ.get("TMPDIR") or "/tmp")
-        cache = os.path.realpath(self._places.project_state / "cache")
+        home = os.path.join(os.path.realpath(self._places.project_state), self._home_name)
         with suppress(OSError):
             self._places.state.mkdir(mode=0o700, parents=True, exist_ok=True)
-            os.makedirs(cache, 0o700, exist_ok=True)
-        has_cache = os.access(cache, os.W_OK)
-        if temp not in shared or not has_cache:
+            os.makedirs(home, 0o700, exist_ok=True)
+        has_home = os.access(home, os.W_OK)
+        if temp not in shared or not has_home:
             if not self._private_temp:
-                is_usable = os.access(temp, os.W_OK) and not (has_cache and within(temp, self._places.project))
-                self._private_temp = os.path.join(temp if is_usable else cache, f"pi-tools-{os.urandom(6).hex()}")
+                is_usable = os.access(temp, os.W_OK) and not (has_home and within(temp, self._places.project))
+                self._private_temp = os.path.join(
+                    temp if is_usable else os.path.dirname(home), f"pi-tools-{os.urandom(6).hex()}"
+                )
             os.makedirs(temp := self._private_temp, 0o700, exist_ok=True)
-        return temp, cache if has_cache else temp
+        return temp, home if has_home else temp
 
     def remove(self) -> None:
         if self._private_temp:
@@ -72,22 +61,42 @@ def hide_api_key_argument() -> None:
             ctypes.memset(start + key.start(1), ord("*"), len(key[1]))
 
 
-def jail_environment(
-    environ: Mapping[str, str], credential_variables: Collection[str], home: Path, cache: str, temp: str
-) -> dict[str, str]:
+def without_credentials(
+    environ: Mapping[str, str], credential_variables: Collection[str], allowed: Collection[str]
+) -> tuple[dict[str, str], list[str]]:
+    """The variables that tools get, and the names of those withheld, other than the model providers' keys."""
     keys = provider_keys(environ, credential_variables)
+    usable = {name: value for name, value in environ.items() if name and name.upper() not in _DROPPED}
     kept = {
         name: value
-        for name, value in environ.items()
-        if name
-        and not (name in credential_variables or name.upper() in _UNREACHABLE or is_credential_variable(name, value))
-        and not any(key in value for key in keys)
+        for name, value in usable.items()
+        if name in allowed
+        or name == "SSH_AUTH_SOCK"  # Only a path. The gate asks before the socket is used.
+        or not (name in credential_variables or is_credential_variable(name, value) or any(k in value for k in keys))
     }
+    withheld = sorted(usable.keys() - kept - set(credential_variables))
     # Git refuses to start when one of the settings that this counts is missing.
-    if any(name.startswith(("GIT_CONFIG_KEY_", "GIT_CONFIG_VALUE_")) for name in environ.keys() - kept):
+    if any(name.startswith(("GIT_CONFIG_KEY_", "GIT_CONFIG_VALUE_")) for name in withheld):
         kept.pop("GIT_CONFIG_COUNT", None)
-    users_cache = environ.get("XDG_CACHE_HOME") or f"{home}/.cache"
-    installed = {name: path for name, part in _INSTALLED.items() if os.path.isdir(path := f"{users_cache}/{part}")}
-    caches = {name: f"{cache}/{part}".rstrip("/") for name, part in _CACHES.items()}
+    return kept, withheld
+
+
+def shared_caches(settings: HomeSettings) -> dict[str, str]:
+    """The user's caches that a program can be told to read beside its own."""
+    names = {"gradle": ".gradle/caches/modules-2", "go": "go/pkg/mod/cache/download"}
+    return {program: path for program, name in names.items() if os.path.isdir(path := settings.place_of(name))}
+
+
+def for_own_home(variables: dict[str, str], settings: HomeSettings, home: str, temp: str) -> dict[str, str]:
     # Otherwise `git status` rewrites the index, and a run that only looked would have something to undo.
-    return {"GIT_OPTIONAL_LOCKS": "0"} | installed | kept | caches | {"TMPDIR": temp}
+    variables = {"GIT_OPTIONAL_LOCKS": "0"} | variables
+    variables |= {"HOME": home, "TMPDIR": temp, "XDG_CACHE_HOME": f"{home}/.cache"}
+    # Java takes the home folder from the user database.
+    variables["MAVEN_OPTS"] = f"{variables.get('MAVEN_OPTS', '')} -Duser.home={home}".lstrip()
+    variables |= {"MAVEN_USER_HOME": f"{home}/.m2", "GRADLE_USER_HOME": f"{home}/.gradle"}
+    shared = shared_caches(settings)
+    if "gradle" in shared:
+        variables["GRADLE_RO_DEP_CACHE"] = os.path.dirname(shared["gradle"])
+    if "go" in shared and variables.get("GOPROXY"):
+        variables["GOPROXY"] = f"file://{shared['go']},{variables['GOPROXY']}"
+    return variables

@@ -1,35 +1,27 @@
 """What the model and the person are told about the tool jail."""
 
-import re
-from collections.abc import Sequence
+import shlex
 
 from pi_core.ui import Dialog
-from pi_sandbox.host.guarded import numbered
+from pi_sandbox.access.allowances import KINDS, Allowance
+from pi_sandbox.host.guarded import numbered, spelt_out
 
-_REFUSAL = (
-    r"(?i)permission denied|read-only file system|operation not permitted|device or resource busy"
-    r"|network is unreachable|could not resolve|name resolution|getaddrinfo|couldn't connect|connection refused"
-)
-# In the output of a command that succeeded, such words are mostly just some file's text.
-_SURE_REFUSAL = r"(?m): (Permission denied|Read-only file system|Network is unreachable)$"
-
-
-def looks_refused(text: str, failed: bool) -> bool:
-    end = text[-4000:]
-    if failed:
-        return bool(re.search(_REFUSAL, end))
-    return ("denied" in end or "only file" in end or "unreachable" in end) and bool(re.search(_SURE_REFUSAL, end))
+_RISKS = {
+    "read": "What it reads goes to the model.",
+    "net": "Whatever the tools can read could be sent there.",
+    "socket": "The program behind it acts outside the sandbox.",
+    "env": "It looks like a credential, and the model could see its value.",
+}
 
 
-def explanation(writable: Sequence[str], namespaces: bool, can_ask: bool, saved: Sequence[str]) -> str:
-    network = "no network but its own loopback" if namespaces else "no network, not even loopback"
-    ways = ["To run a command outside it, call bash with outsideSandbox: true, and the user is asked."] * can_ask
-    ways += [f"These exact commands may run with outsideSandbox: true: {list(saved)}."] * bool(saved)
-    return (
-        f"[Sandbox: this may be its refusal. Tools can write only in {', '.join(writable)}. "
-        f"They cannot read credentials, and have {network}. "
-        f"{' '.join(ways) or 'If the task needs more, tell the user, who can run `pi-sandbox allow`.'}]"
-    )
+def flag(allowance: Allowance) -> str:
+    return f"--allow {shlex.quote(str(allowance))}"
+
+
+def question(wanted: Allowance, doing: str, detail: str, choices: tuple[str, ...]) -> Dialog:
+    act = KINDS[wanted.kind][1].format(spelt_out(wanted.value).replace("\n", "‹U+000A›"))
+    facts = " ".join(filter(None, (detail and f"{spelt_out(detail)}.", _RISKS.get(wanted.kind))))
+    return Dialog("select", f"Let the agent {act}?", "\n\n".join(filter(None, (doing, facts))), choices)
 
 
 def confirmation(command: str, cwd: object) -> Dialog:

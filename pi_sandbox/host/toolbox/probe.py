@@ -9,6 +9,7 @@ from pi_sandbox.host.toolbox.tools import Toolbox
 from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.places import Places
 from pi_sandbox.trust.audit import Audit
+from pi_sandbox.trust.policy import Policy
 from pi_sandbox.undo import history, restore
 
 # Each act, and whether it should succeed behind a gate.
@@ -47,7 +48,7 @@ async def probe(zygote: Zygote, places: Places) -> Probed:
         shell_path=None,
         command_prefix=None,
         unconfined=False,
-        exceptions_allowed=False,
+        policy=Policy(),
     )
 
     async def works(command: str) -> bool:

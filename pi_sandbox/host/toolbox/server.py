@@ -1,6 +1,7 @@
 """The host's end of one tool server. Everything that comes from it is checked like a worker's frames."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 
 import anyio
@@ -9,16 +10,17 @@ import msgspec
 from pi_core.text import one_line
 from pi_core.tool import Progress, ToolError, ToolResult
 from pi_core.tools import output
-from pi_sandbox.host.gates import GateOwner, Gates
+from pi_sandbox.host.gates import GateLink, GateOwner, Gates
 from pi_sandbox.launcher.client import Stream
 from pi_sandbox.wire import frames
 from pi_sandbox.wire.frames import WireError
 from pi_sandbox.wire.jobs import NO_NAMESPACES, Job
 from pi_sandbox.wire.peer import Peer, PeerClosed, RemoteError
-from pi_sandbox.wire.tools import WRITING_TOOLS, Report, Retire, Run, Setup
+from pi_sandbox.wire.tools import WRITING_TOOLS, Background, Counted, ListBackground, Report, Retire, Run, Setup, Stop
 
 START_SECONDS = 60
 _END_SECONDS = 2
+_ANSWER_SECONDS = 10
 
 
 class NoNamespaces(Exception):
@@ -26,13 +28,13 @@ class NoNamespaces(Exception):
 
 
 class ToolServer(Peer):
-    def __init__(self, gates: Gates, owner: GateOwner, job: Job) -> None:
+    def __init__(self, gates: Gates, owner: GateOwner, job: Job, on_count: Callable[[], None]) -> None:
         streams = (Stream.NULL, Stream.NULL, Stream.OUT, Stream.PRIVATE_IN, Stream.PRIVATE_OUT)
-        self.job = job
+        self.background, self._on_count = 0, on_count
         self.child, (self._log, to_server, from_server) = gates.start(job, owner, *streams)
         super().__init__(from_server, to_server, distrust=True)
         self._gate = gates.links.get(self.child)
-        self._number = 0
+        self._number = self._calls = 0
         self._progress: dict[int, Progress] = {}
         self._said = ""
         self._is_retired = False
@@ -52,9 +54,19 @@ class ToolServer(Peer):
     async def run(
         self, tool: str, arguments: dict[str, object], progress: Progress, variables: dict[str, str]
     ) -> ToolResult:
-        if not self._gate or tool not in WRITING_TOOLS:
+        self._calls += 1
+        try:
+            if self._gate and tool in WRITING_TOOLS:
+                return await self._run_gated(self._gate, tool, arguments, progress, variables)
             return await self._run(tool, arguments, progress, variables)
-        gate = self._gate
+        finally:
+            self._calls -= 1
+            if self._is_retired:
+                self.retire()
+
+    async def _run_gated(
+        self, gate: GateLink, tool: str, arguments: dict[str, object], progress: Progress, variables: dict[str, str]
+    ) -> ToolResult:
         await gate.catch_up()
         gate.commands += 1
         try:
@@ -84,15 +96,25 @@ class ToolServer(Peer):
             ) from None
         finally:
             del self._progress[number]
-            if self._is_retired:
-                self.retire()
         output.adopt_saved(result.details)
         return ToolResult(result.content, result.details, result.is_error)
+
+    async def jobs(self) -> list[tuple[Background, list[int]]]:
+        """The background commands, each with the ports that it listens on."""
+        with anyio.move_on_after(_ANSWER_SECONDS), suppress(PeerClosed, RemoteError, WireError):
+            found = frames.decode(await self.call(ListBackground()), list[Background])
+            listeners = await self._gate.listeners() if self._gate else []
+            return [(job, sorted({one.port for one in listeners if one.port and one.pid in job.pids})) for job in found]
+        return []
+
+    async def stop(self, job: Background) -> None:
+        with anyio.move_on_after(_ANSWER_SECONDS), suppress(PeerClosed, RemoteError):
+            await self.call(Stop(job.id))
 
     def retire(self) -> None:
         """Another takes its place. It lives on for as long as its commands do."""
         self._is_retired = True
-        if not self._progress:
+        if not self._calls:
             self.tell(Retire())
 
     async def end(self) -> None:
@@ -104,6 +126,9 @@ class ToolServer(Peer):
         self.child.kill()
 
     def serve(self, call_id: int, name: str, body: msgspec.Raw) -> None:
+        if name == "Counted":
+            self.background = frames.decode(body, Counted).count
+            return self._on_count()
         report: Report = frames.decode(body, Report)
         output.adopt_saved(report.partial.details)
         if progress := self._progress.get(report.number):
@@ -114,3 +139,6 @@ class ToolServer(Peer):
             self._said = one_line(os.read(self._log, 65536)[-400:].decode(errors="replace"), 400)
         self._said = violation or self._said
         os.close(self._log)
+        if self.background:
+            self.background = 0
+            self._on_count()

@@ -11,40 +11,45 @@ from pi_sandbox.host.toolbox.server import NoNamespaces, ToolServer
 from pi_sandbox.wire.jobs import Job
 from pi_sandbox.wire.tools import Pause, Setup
 
+Planner = Callable[[], tuple[Job, Setup]]
+
 
 class Servers:
-    def __init__(self, gates: Gates, owner: GateOwner, setup: Setup, job: Callable[[bool], Job]) -> None:
-        """`job` is told whether namespaces may work, and gives the same object for as long as nothing has changed."""
-        self._gates, self._owner, self._setup, self._job = gates, owner, setup, job
+    def __init__(self, gates: Gates, owner: GateOwner, on_count: Callable[[], None]) -> None:
+        self._gates, self._owner, self._on_count = gates, owner, on_count
+        self._planned: tuple[Job, Setup] | None = None
         self._starting = anyio.Lock(fast_acquire=True)
-        self._namespaces = True
+        # Whether they may work here.
+        self.namespaces = True
         # The last one takes the calls. The others still have background commands.
         self.all: list[ToolServer] = []
 
-    async def current(self) -> ToolServer:
+    async def current(self, plan: Planner) -> ToolServer:
         async with self._starting:
             try:
                 try:
-                    return await self._current()
+                    return await self._current(plan)
                 except NoNamespaces:
-                    self._namespaces = False
-                    return await self._current()
+                    self.namespaces = False
+                    return await self._current(plan)
             except (ToolError, OSError, UnicodeError) as error:
                 raise ToolError(f"The tools could not start: {error}. Run `pi-sandbox doctor`.") from None
 
-    async def _current(self) -> ToolServer:
-        job = self._job(self._namespaces)
-        if self.all and self.all[-1].job is job and not self.all[-1].is_closed:
+    async def _current(self, plan: Planner) -> ToolServer:
+        job, setup = planned = plan()
+        if self.all and planned == self._planned and not self.all[-1].is_closed:
+            self._planned = planned  # The same objects compare at once next time.
             return self.all[-1]
-        server = ToolServer(self._gates, self._owner, job)
+        server = ToolServer(self._gates, self._owner, job, self._on_count)
         try:
-            await server.set_up(self._setup)
+            await server.set_up(setup)
         except BaseException:
             await server.end()
             raise
         for old in self.all:
             old.retire()
         self.all = [*(old for old in self.all if not old.is_closed), server]
+        self._planned = planned
         return server
 
     @contextmanager
