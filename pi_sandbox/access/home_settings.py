@@ -153,7 +153,9 @@ def is_public_git_setting(key: str, value: str) -> bool:
 
 
 def _is_secret(key: str, value: str) -> bool:
-    words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", key.rpartition("/")[2])
+    # A table on one line has more keys in its value.
+    names = [key.rpartition("/")[2], *re.findall(r"""[{,]\s*["']?([\w.-]+)["']?\s*[=:]""", value)]
+    words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", " ".join(names))
     return is_credential_variable(words, value) or is_credential_variable("", key)
 
 

@@ -132,7 +132,7 @@ def test_a_tool_cannot_hold_up_the_host_with_a_lock(jailed):
     rig = jailed(lease, f"{lock} >/dev/null 2>&1 & until [ -e ready ]; do sleep 0.01; done; touch ../file")
     write(rig.root / "file", "")
     (rig.agent / "sandbox/audit").mkdir(parents=True)
-    assert rig.run("-p", "go")[0] == 0
+    assert rig.run("--allow", "read:../file", "-p", "go")[0] == 0
     assert "Operation not permitted" in rig.tool_results()[0]
     assert "Refused a change" in rig.cli("audit")[1]
 

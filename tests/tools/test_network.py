@@ -186,7 +186,7 @@ async def test_a_server_is_reached_from_outside_and_from_a_later_gate(online, pr
         assert browser.recv(5) == b"hello"
     (first,) = box.gates.links.values()
     assert [(one.address, one.port) for one in await first.listeners() if one.port] == [("127.0.0.1", port)]
-    box.toolbox._inside.all[-1].job = None  # As when an allowance has changed.
+    box.toolbox._inside._planned = None  # As when an allowance has changed.
     source = f"""
         (unix := socket(AF_UNIX)).connect("dev.sock")
         print(unix.recv(5), create_connection(("localhost", {port})).recv(5))

@@ -121,8 +121,12 @@ async def test_a_stuck_search_holds_up_nothing_and_can_be_aborted(box, project, 
     before = set(psutil.Process().children(recursive=True))
 
     def is_searching():
-        with suppress(psutil.Error):
-            return any("--regexp" in child.cmdline() for child in psutil.Process().children(recursive=True))
+        children = psutil.Process().children(recursive=True)
+        for child in children:
+            with suppress(psutil.Error):
+                if "--regexp" in child.cmdline():
+                    return True
+        return False
 
     async with anyio.create_task_group() as group:
         group.start_soon(lambda: box.call("grep", pattern="a"))
