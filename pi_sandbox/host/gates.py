@@ -46,6 +46,7 @@ class GateLink(Peer):
         self.owner, self._gates, self._child = owner, gates, child
         # The commands that are being waited for. The gate settles once they have all ended.
         self.commands = 0
+        self.has_journal = False
         self._is_settled, self._has_started = True, False
         self._settling: asyncio.Task[None] | None = None
         self._acknowledged: Run | None = None
@@ -136,7 +137,9 @@ class Gates:
         if not job.gate:
             return self._zygote.start(job, *streams)
         child, (*ends, to_gate, from_gate) = self._zygote.start(job, *streams, Stream.IN, Stream.OUT)
-        self._announce(self.links.setdefault(child, GateLink(self, owner, child, to_gate, from_gate)))
+        link = self.links[child] = GateLink(self, owner, child, to_gate, from_gate)
+        link.has_journal = bool(job.gate.journal)
+        self._announce(link)
         return child, ends
 
     def begin(self, title: str, *, is_running: bool) -> None:
@@ -172,7 +175,7 @@ class Gates:
 
     def on_gate_closed(self, link: GateLink, is_settled: bool) -> None:
         self.links = {child: other for child, other in self.links.items() if other is not link}
-        if not is_settled:
+        if link.has_journal and not is_settled:
             from pi_sandbox.undo.history import mark_ended
 
             mark_ended(str(self._places.journal), self.run)

@@ -102,6 +102,8 @@ class Route(Struct, frozen=True):
     port: int = 0
     proxy: str = ""
     proxy_fields: bytes = b""
+    # Files of the certificates that the user trusts besides the system's.
+    authorities: list[str] = []
     # How long the answer holds, unless the command ends first.
     seconds: float = 30
 

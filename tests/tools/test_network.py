@@ -259,3 +259,11 @@ async def test_the_users_proxy_carries_all_and_its_password_stays_outside(online
     assert all(b64encode(b"me:decoy") in head for head in heads)
     assert "decoy" not in await box.sh(f"env; {CURL} http://other.test/")
     assert len(heads) == 2
+
+
+async def test_a_client_that_leaves_tls_to_its_proxy_gets_a_verified_connection(online, site, project):
+    server = site(tls=True)
+    ask = f'{CURL} -d hi --request-target {server.url}/ -H "Host: site.test" --noproxy "*" "$https_proxy"'
+    assert await online(*server.allowances, outside={"SSL_CERT_FILE": f"{project}/ca.pem"}).sh(ask) == "hi"
+    assert "certificate verify failed" in await online(*server.allowances).sh(ask)
+    assert len(server.requests) == 1

@@ -63,8 +63,14 @@ class Listeners:
         return [*live, *(Listening(file=file) for file in self._files)]
 
 
-def on_this_machine(port: int) -> Iterator[tuple[str, int]]:
-    """The address and inode of whatever listens on that port, in the jail or outside. See proc_net(5)."""
+def overlapping(address: Address) -> list[int]:
+    """The inodes of the listeners, in the jail or outside, that may get connections to that address."""
+    near = (address.ip, ANY[address.family], "::")
+    return [inode for ip, inode in _on_port(address.port) if ip in near or address.ip == "::"]
+
+
+def _on_port(port: int) -> Iterator[tuple[str, int]]:
+    """Each address and inode. See proc_net(5)."""
     for table in ("tcp", "tcp6"):
         with suppress(FileNotFoundError), open(f"/proc/self/net/{table}") as rows:
             next(rows)
@@ -75,7 +81,3 @@ def on_this_machine(port: int) -> Iterator[tuple[str, int]]:
                 if int(its_port, 16) == port:
                     words = (int(ip[at : at + 8], 16).to_bytes(4, sys.byteorder) for at in range(0, len(ip), 8))
                     yield addresses.spelt(b"".join(words)), int(row[9])
-
-
-def is_anyone_at(address: Address) -> bool:
-    return any(ip in (address.ip, ANY[address.family], "::") for ip, _ in on_this_machine(address.port))

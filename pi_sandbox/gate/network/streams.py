@@ -1,13 +1,13 @@
 """Moves bytes between sockets. Everything here blocks, and runs in a connection's own thread."""
 
-import _thread
 import errno
 import fcntl
 import os
 import re
 import socket
 import struct
-from collections.abc import Callable
+import sys
+import time
 from contextlib import suppress
 
 from pi_sandbox.gate.call import failure
@@ -18,7 +18,8 @@ _PIECE = 1 << 16
 # Pipes count against a quota that all the user's programs share, so only so many transfers get one.
 _PIPE_BYTES, _MAX_PIPES = 1 << 20, 8
 _pipe_tickets = [None] * _MAX_PIPES
-_REASONS = {400: "Bad Request", 403: "Refused by the sandbox", 501: "Not Implemented", 502: "Bad Gateway"}
+# Waking for each TLS record would cost more than moving it. Anything smaller is an exchange, and never waits.
+_TRICKLE, _GATHER_SECONDS = range(1 << 14, 1 << 18), 0.0005
 
 
 def dial(ips: list[str], port: int) -> socket.socket:
@@ -63,11 +64,6 @@ def read_head(source: socket.socket) -> bytes:
     raise ValueError("its head has no end")
 
 
-def refuse(client: socket.socket, status: int, words: str) -> None:
-    head = f"HTTP/1.1 {status} {_REASONS[status]}\r\nContent-Type: text/plain\r\nConnection: close\r\n"
-    client.sendall(f"{head}Content-Length: {len(words.encode()) + 1}\r\n\r\n{words}\n".encode())
-
-
 def abort(sock: socket.socket) -> None:
     """Wakes its reader, and has it closed with a reset, so that a broken stream never looks complete."""
     with suppress(OSError):
@@ -75,23 +71,7 @@ def abort(sock: socket.socket) -> None:
         sock.shutdown(socket.SHUT_RD)
 
 
-def run_both(one: Callable[[], None], other: Callable[[], None]) -> None:
-    def run_other() -> None:
-        try:
-            other()
-        finally:
-            done.release()
-
-    done = _thread.allocate_lock()
-    done.acquire()
-    _thread.start_new_thread(run_other, ())
-    try:
-        one()
-    finally:
-        done.acquire()
-
-
-def copy_exactly(source: socket.socket, sink: socket.socket, size: int) -> None:
+def copy(source: socket.socket, sink: socket.socket, size: int = sys.maxsize) -> None:
     while size and (piece := source.recv(min(size, _PIECE))):
         sink.sendall(piece)
         size -= len(piece)
@@ -100,9 +80,10 @@ def copy_exactly(source: socket.socket, sink: socket.socket, size: int) -> None:
 def pump(source: socket.socket, sink: socket.socket) -> None:
     """Until the source ends or either side fails."""
     try:
+        moved = 0
         while piece := source.recv(_PIECE):
             sink.sendall(piece)
-            if len(piece) == _PIECE and _splice(source, sink):
+            if (moved := moved + len(piece)) > _PIPE_BYTES and _splice(source, sink):
                 break
         if not _is_aborted(source):
             sink.shutdown(socket.SHUT_WR)
@@ -128,8 +109,11 @@ def _splice(source: socket.socket, sink: socket.socket) -> bool:
             with suppress(OSError):
                 fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
             while size := os.splice(source.fileno(), writer, _PIPE_BYTES):
+                is_trickle = size in _TRICKLE
                 while size:
                     size -= os.splice(reader, sink.fileno(), size)
+                if is_trickle:
+                    time.sleep(_GATHER_SECONDS)
     finally:
         _pipe_tickets.append(None)
     return True

@@ -48,15 +48,17 @@ class Tcp:
             self.bind(sock, Address(ANY[sock.family], 0))
         ip, port = sock.getsockname()[:2]
         self._routes.require(Listen(port))
-        # With SO_REUSEPORT it could take a share of the connections to one of the user's servers.
-        is_shared = sock.getsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT)
-        if is_shared and not all(self._own.is_listening(other) for _, other in listeners.on_this_machine(port)):
+        address = Address(ip.removeprefix("::ffff:"), port)
+        if ip == "::" and not _serves_both(sock, address):
+            address = Address("::1", port)
+        # With SO_REUSEPORT, which another thread could set at any moment, it would take a user's server's connections.
+        if not all(map(self._own.is_listening, listeners.overlapping(address))):
             raise failure(errno.EADDRINUSE)
         sock.listen(backlog)
         if sock.getsockname()[1] != port:  # It had been connected before, and the kernel has chosen a port.
             sock.shutdown(socket.SHUT_RDWR)
             raise failure(errno.EINVAL)
-        self._own.add(inode, sock, Listening(ip.removeprefix("::ffff:"), port, process_of(call)))
+        self._own.add(inode, sock, Listening(*address, process_of(call)))
 
     def connect(self, copy: Copy, address: Address) -> int:
         """Gives 0 or minus EINPROGRESS."""
@@ -78,7 +80,7 @@ class Tcp:
             self._connect_outside(copy, address, Connect(name or address.ip, address.port))
         else:
             # Nobody is asked about a port where nothing listens: commands often wait for their own server so.
-            if not self._routes.knows(Connect(*address)) and not listeners.is_anyone_at(address):
+            if not self._routes.knows(Connect(*address)) and not listeners.overlapping(address):
                 raise failure(errno.ECONNREFUSED)
             self._routes.require(Connect(*address))
             return _connect_locally(copy, address)

@@ -9,6 +9,7 @@ from functools import partial
 from urllib.parse import urlsplit
 
 import anyio
+from msgspec.structs import replace
 
 from pi_core.errors import UserError
 from pi_core.providers.proxy import Proxy, proxy_for
@@ -23,6 +24,7 @@ _TRIED_UNASKED = re.compile(
     r"(/var)?/run/(nscd|dbus|avahi-daemon|systemd/(resolve|userdb|journal|io\.systemd\.\w+)|user/\d+/(bus|pulse|at-spi))"
     r"(/.*)?|/var/lib/sss/pipes/.*|/dev/log"
 )
+_AUTHORITIES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")
 _LOCALHOST = ("127.0.0.1", "::1")
 # The jail's own listener may close at any time, and another program take its port.
 _BRIEFLY = 0.25
@@ -76,7 +78,8 @@ class Router:
             return await _connect_locally(list(_LOCALHOST) if is_localhost else [host], port, owner, listeners)
         await _require(owner, host, port)
         try:
-            return await self._find(host, port, owner)
+            authorities = [path for name in _AUTHORITIES if (path := self._outside.environ.get(name))]
+            return replace(await self._find(host, port, owner), authorities=authorities)
         except (OSError, UnicodeError, UserError) as error:
             owner.refusal(Refusal("unreachable", str(request), getattr(error, "strerror", None) or str(error)))
             return Route(error=errno.EHOSTUNREACH, seconds=1)
