@@ -2,11 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
+from pi_sandbox.access.private_folders import trusted_target
 from pi_sandbox.access.repository import UserGit
 from pi_sandbox.access.secrets import is_credential_variable
-from pi_sandbox.gate import git
+from pi_sandbox.gate import git, looking
 from pi_sandbox.wire.tools import SharedCache
 
 # Each file's place in the home folder, and the variable that names it instead.
@@ -44,6 +46,7 @@ REPLACED_VARIABLES = frozenset({*_SETTINGS.values(), *_MOVED.values(), "GIT_CONF
 _CACHES = (
     ("Cargo.toml", ".cargo/registry/cache", (".crate",)),
     ("Cargo.toml", ".cargo/registry/index", ("",)),
+    ("go.mod", "go/pkg/mod/cache/download", (".zip", ".ziphash", ".mod", ".info")),
     ("pom.xml", ".m2/repository", (".jar", ".pom", ".xml")),
 )
 _GIT_LOGINS = r"credential\..*|sendemail\..*|https?\.(.*\.)?(extraheader|cookiefile|proxy|sslkey|sslcert)|core\.askpass"
@@ -59,7 +62,8 @@ _SETTING = r"""\s*(?:[#;]\s*)?["']?(.*?)["']?(?:\s*=\s*|:\s+|\s+|$)["']?(.*?)["'
 
 
 class HomeSettings:
-    def __init__(self, home: str, environ: Mapping[str, str], user_git: UserGit) -> None:
+    def __init__(self, home: str, environ: Mapping[str, str], user_git: UserGit, untrusted: Sequence[str] = ()) -> None:
+        """Nothing is copied by way of an `untrusted` folder, where a tool could put a link to any file."""
         self._home, self._environ, self._git = home, environ, user_git.program
         # By their place in the tools' home.
         self.files: dict[str, bytes] = {}
@@ -67,12 +71,12 @@ class HomeSettings:
         self.named: list[str] = []
         for name, variable in _SETTINGS.items():
             source = environ.get(variable) or environ.get(variable.lower()) or self.place_of(name)
-            if os.path.isabs(source) and (content := git.read(source)):
+            if content := _read(trusted_target(source, untrusted)):
                 self.files[name] = os.fsencode(self._without_tokens(name, os.fsdecode(content).removeprefix("\ufeff")))
         usual = [self.place_of(".config/git/config"), f"{home}/.gitconfig"]
         self._copy_git(".gitconfig", [environ["GIT_CONFIG_GLOBAL"]] if "GIT_CONFIG_GLOBAL" in environ else usual)
         # It lists where each hook is installed, so pre-commit uses the user's and installs new ones as its own.
-        if hooks := git.read(f"{self.place_of('.cache/pre-commit')}/db.db"):
+        if hooks := _read(trusted_target(f"{self.place_of('.cache/pre-commit')}/db.db", untrusted)):
             self.files[".cache/pre-commit/db.db"] = hooks
             self.named.append(self.place_of(".cache/pre-commit"))
 
@@ -117,7 +121,7 @@ class HomeSettings:
     def _copy_git(self, name: str, sources: list[str]) -> None:
         self.files[name], lines = b"", []
         for source in filter(os.path.isabs, sources):
-            for key, value in git.settings(self._git, git.read(source)) or ():
+            for key, value in git.settings(self._git, _read(source)) or ():
                 if re.fullmatch(r"include(if\..*)?\.path", key) and len(self.files) < len(_SETTINGS) + _MAX_INCLUDES:
                     copy, folder = f".config/git/included-{len(self.files)}", os.path.dirname(source)
                     self._copy_git(copy, [os.path.join(folder, self._expanded(value))])
@@ -140,6 +144,14 @@ class HomeSettings:
 
     def _expanded(self, path: str) -> str:
         return self._home + path[1:] if path.startswith("~/") else path
+
+
+def _read(path: str | None) -> bytes:
+    """Half a file is worse than none."""
+    with suppress(PermissionError):
+        if path and len(content := looking.read(path)) <= looking.MAX_BYTES:
+            return content
+    return b""
 
 
 def is_program(path: str) -> bool:

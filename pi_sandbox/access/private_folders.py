@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from pi_core.manual import docs_folder
 from pi_sandbox.access.system_paths import installation
-from pi_sandbox.gate.git import read
+from pi_sandbox.gate.looking import read
 from pi_sandbox.kernel.paths import links_in, within, within_any
 from pi_sandbox.places import Places
 
@@ -50,6 +50,22 @@ def closed_folders(places: Places) -> list[str]:
     return sorted({os.path.realpath(folder) for folder in folders if folder not in _NO_HOME})
 
 
+def trusted_target(path: str, untrusted: Sequence[str]) -> str | None:
+    """Where an absolute path leads. None if nothing is there, or if the way passes an untrusted folder."""
+    if not (os.path.isabs(path) and os.access(path, os.F_OK)):
+        return None
+    pending, real, links = path.split("/")[::-1], "/", 0
+    while pending:
+        real = os.path.normpath(os.path.join(real, pending.pop()))
+        if real in untrusted or links > _MAX_LINKS:
+            return None
+        with suppress(OSError):
+            target = os.readlink(real)
+            pending += target.split("/")[::-1]
+            real, links = "/" if target[0] == "/" else os.path.dirname(real), links + 1
+    return real
+
+
 class OpenPaths:
     """Collects what is open in the closed folders."""
 
@@ -76,19 +92,7 @@ class OpenPaths:
                 self._add_programs(os.path.normpath(folder))
 
     def resolve(self, path: str) -> str | None:
-        """Where an absolute path leads. None if nothing is there, or if the way passes an untrusted folder."""
-        if not (os.path.isabs(path) and os.access(path, os.F_OK)):
-            return None
-        pending, real, links = path.split("/")[::-1], "/", 0
-        while pending:
-            real = os.path.normpath(os.path.join(real, pending.pop()))
-            if real in self._untrusted or links > _MAX_LINKS:
-                return None
-            with suppress(OSError):
-                target = os.readlink(real)
-                pending += target.split("/")[::-1]
-                real, links = "/" if target[0] == "/" else os.path.dirname(real), links + 1
-        return real
+        return trusted_target(path, self._untrusted)
 
     def _add_programs(self, folder: str) -> None:
         self.add([folder])

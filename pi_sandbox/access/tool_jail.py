@@ -10,7 +10,7 @@ from pi_sandbox.access.home_settings import is_program, is_public_git_setting
 from pi_sandbox.access.private_folders import OpenPaths, closed_folders
 from pi_sandbox.access.protected import Protected
 from pi_sandbox.access.repository import Repository
-from pi_sandbox.gate import git
+from pi_sandbox.gate import git, looking
 from pi_sandbox.kernel import paths
 from pi_sandbox.kernel.paths import RUN, WORK, Rule, entries, grant_resolved, overlap, within, within_any
 from pi_sandbox.kernel.spec import Spec
@@ -69,11 +69,15 @@ class ToolJail:
                 self._find_roots(extra_write)
             self._find_temp(temp)
 
+    def untrusted(self) -> list[str]:
+        """Where a tool or the project's author decides what a link leads to."""
+        folders = [*self._work_trees(), *self.roots, *self.free_temp, *self.guarded_temp]
+        return [str(self._places.state / "projects"), *(one for one in folders if not within(self._places.home, one))]
+
     def open_in_closed_folders(self, environ: Mapping[str, str], named: Sequence[str], caches: Sequence[str]) -> None:
         """Opens the toolchains and `named`. `caches` are opened too, but the tools' home has its own in their place."""
         places, own = self._places, self._repository
-        untrusted = [*self._work_trees(), *self.roots, *self.free_temp, *self.guarded_temp, str(places.project_state)]
-        found = OpenPaths(places, self._closed, [path for path in untrusted if not within(places.home, path)])
+        found = OpenPaths(places, self._closed, self.untrusted())
         found.add_toolchains(environ)
         found.add(named)
         found.add(self._needed_by_git(own) if own and own.is_confirmed else ())
@@ -170,7 +174,7 @@ class ToolJail:
                 yield from filter(is_program, [path, *(entry.path for entry in entries(path))])
         files = [f"{folder}/{name}" for folder in own.git_dirs for name in git.SETTINGS_FILES]
         for path in git.named_by(program, files, home):
-            settings = git.settings(program, git.read(path)) if os.path.isabs(path) else None
+            settings = git.settings(program, looking.read(path)) if os.path.isabs(path) else None
             if settings and all(
                 re.fullmatch(_GIT_SECTIONS, one[0]) and is_public_git_setting(*one) for one in settings
             ):

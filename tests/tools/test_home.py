@@ -58,9 +58,11 @@ async def test_no_link_that_a_tool_can_change_opens_anything(make_box, world, pr
     write(world.home / "other/bin/secret", "decoy")
     (world.home / ".local/bin").mkdir(parents=True)
     (world.home / ".local/bin/mine").symlink_to(project / "mine")
-    box = make_box(environ={"PATH": f"{project}/bin:{os.defpath}", "VIRTUAL_ENV": f"{project}/bin"})
+    box = make_box(
+        environ={"PATH": f"{project}/bin:{os.defpath}", "VIRTUAL_ENV": f"{project}/bin", "CONDARC": f"{project}/mine"}
+    )
     await box.run(f"ln -s {world.home}/other/bin bin; ln -s {world.home}/other/bin/secret mine")
-    assert "decoy" not in await box.run("cat bin/secret mine")
+    assert "decoy" not in await box.run("cat bin/secret mine ~/.condarc")
 
 
 async def test_links_in_the_tools_home_lead_nobody_astray(make_box, world):

@@ -88,9 +88,9 @@ class Confinement:
         for notice in jail.notices:
             self._warn(notice)
         temp, own_home = self._scratch.provide(jail.free_temp, environ)
-        settings = HomeSettings(str(places.home), environ, protected.git)
+        settings = HomeSettings(str(places.home), environ, protected.git, jail.untrusted())
         caches = settings.caches(str(places.project), *jail.roots)
-        shared = [*(os.fsdecode(cache.source) for cache in caches), *environment.shared_caches(settings).values()]
+        shared = [*(os.fsdecode(cache.source) for cache in caches), settings.place_of(environment.GRADLE_CACHE)]
         jail.open_in_closed_folders(environ, [*settings.named, *self._skills()], shared)
         spec, gate = jail.specs([temp, own_home])
         links = {os.fsencode(name): os.fsencode(places.home / name) for name in jail.open_in_home()}
@@ -99,7 +99,7 @@ class Confinement:
             for name, content in settings.files.items()
             if not any(within(name, os.fsdecode(link)) for link in links)
         }
-        kept, withheld = environment.without_credentials(environ, self._credential_variables, given["env"])
+        kept, withheld = environment.without_credentials(environ, self._credential_variables, given["env"], places)
         variables = environment.for_own_home(kept, settings, own_home, temp)
         cwd = os.fsencode(places.project)
         writable = [*jail.roots, *jail.free_temp, *jail.guarded_temp, temp, own_home]

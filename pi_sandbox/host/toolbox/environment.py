@@ -18,6 +18,8 @@ _UNUSABLE = """
     PIP_CACHE_DIR UV_CACHE_DIR NPM_CONFIG_CACHE YARN_CACHE_FOLDER HF_HOME
 """
 _DROPPED = REPLACED_VARIABLES.union(_UNUSABLE.split())
+# Gradle can read the user's beside its own.
+GRADLE_CACHE = ".gradle/caches/modules-2"
 
 
 class Scratch:
@@ -62,11 +64,17 @@ def hide_api_key_argument() -> None:
 
 
 def without_credentials(
-    environ: Mapping[str, str], credential_variables: Collection[str], allowed: Collection[str]
+    environ: Mapping[str, str], credential_variables: Collection[str], allowed: Collection[str], places: Places
 ) -> tuple[dict[str, str], list[str]]:
     """The variables that tools get, and the names of those withheld, other than the model providers' keys."""
     keys = provider_keys(environ, credential_variables)
-    usable = {name: value for name, value in environ.items() if name and name.upper() not in _DROPPED}
+
+    def in_project(value: str) -> bool:
+        return within(value, places.project) and not within(places.home, places.project)
+
+    usable = {
+        name: value for name, value in environ.items() if name and (name.upper() not in _DROPPED or in_project(value))
+    }
     kept = {
         name: value
         for name, value in usable.items()
@@ -81,12 +89,6 @@ def without_credentials(
     return kept, withheld
 
 
-def shared_caches(settings: HomeSettings) -> dict[str, str]:
-    """The user's caches that a program can be told to read beside its own."""
-    names = {"gradle": ".gradle/caches/modules-2", "go": "go/pkg/mod/cache/download"}
-    return {program: path for program, name in names.items() if os.path.isdir(path := settings.place_of(name))}
-
-
 def for_own_home(variables: dict[str, str], settings: HomeSettings, home: str, temp: str) -> dict[str, str]:
     # Otherwise `git status` rewrites the index, and a run that only looked would have something to undo.
     variables = {"GIT_OPTIONAL_LOCKS": "0"} | variables
@@ -94,9 +96,6 @@ def for_own_home(variables: dict[str, str], settings: HomeSettings, home: str, t
     # Java takes the home folder from the user database.
     variables["MAVEN_OPTS"] = f"{variables.get('MAVEN_OPTS', '')} -Duser.home={home}".lstrip()
     variables |= {"MAVEN_USER_HOME": f"{home}/.m2", "GRADLE_USER_HOME": f"{home}/.gradle"}
-    shared = shared_caches(settings)
-    if "gradle" in shared:
-        variables["GRADLE_RO_DEP_CACHE"] = os.path.dirname(shared["gradle"])
-    if "go" in shared and variables.get("GOPROXY"):
-        variables["GOPROXY"] = f"file://{shared['go']},{variables['GOPROXY']}"
+    if os.path.isdir(shared := settings.place_of(GRADLE_CACHE)):
+        variables["GRADLE_RO_DEP_CACHE"] = os.path.dirname(shared)
     return variables
