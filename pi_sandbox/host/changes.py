@@ -1,6 +1,7 @@
 """What a session says and asks about changed files: the line after each run, `/diff` and `/undo`."""
 
 import os
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -17,12 +18,16 @@ from pi_sandbox.places import Places
 if TYPE_CHECKING:
     from pi_sandbox.undo.commands import Commands
     from pi_sandbox.undo.history import Recorded
+    from pi_sandbox.undo.late import LateChanges
 
 
 class Changes(RunObserver):
     def __init__(self, gates: Gates, places: Places, ui: Ui, tell_model: Callable[[str], None]) -> None:
         self._gates, self._places, self._ui, self._tell_model = gates, places, ui, tell_model
         self._is_running = False
+        self._ended = 0
+        self._late: dict[str, LateChanges] = {}
+        gates.on_late_changes = self._warn_of_late_changes
 
     def run_started(self, prompt: str) -> None:
         self._is_running = True
@@ -32,6 +37,7 @@ class Changes(RunObserver):
         try:
             with signal.scope():
                 await self._gates.settle()
+            self._ended, self._late = time.time_ns(), {}
             if os.path.isdir(folder := f"{self._places.journal}/{self._gates.run.id}"):
                 await self._report(folder, signal)
         except (UserError, OSError) as error:
@@ -71,7 +77,7 @@ class Changes(RunObserver):
 
     def _sum_up(self, folder: str) -> tuple["Recorded | None", str, list[str]]:
         """The run if it changed anything, that in words, and the files that other programs run unasked."""
-        from pi_sandbox.undo import history, prune, report
+        from pi_sandbox.undo import diff, history, prune, report
 
         recorded, project = history.load(os.path.realpath(folder)), str(self._places.project)
         prune.prune(self._places)
@@ -80,7 +86,18 @@ class Changes(RunObserver):
         changed = f"Changed {report.summary(recorded.changes, project)}."
         if lost := recorded.count_not_kept():
             changed += f" {report.count(lost, 'file')} did not fit the journal, and cannot be restored."
-        return recorded, changed, report.run_unasked(recorded, project)
+        unasked = report.run_unasked(recorded, project)
+        return recorded, changed, [path for path in unasked if not diff.is_rewritten_alike(recorded, path)]
+
+    def _warn_of_late_changes(self) -> None:
+        """Or a background command could put off a change until the run's review is over."""
+        from pi_sandbox.undo import late, report
+
+        folder, project = f"{self._places.journal}/{self._gates.run.id}", str(self._places.project)
+        if paths := self._late.setdefault(folder, late.LateChanges(folder, project, self._ended)).run_unasked():
+            message = "A background command has changed what other programs run without asking"
+            look = f"Look with `pi-sandbox diff {self._gates.run.id[-6:]}`."
+            self._ui.notify(None, f"{message}: {report.names(paths, project)}. {look}", "warning")
 
     def _note_undo(self, said: str | None) -> None:
         if said:

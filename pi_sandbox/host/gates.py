@@ -1,6 +1,7 @@
 """The host's end of the gates. It starts jobs behind them, and tells each which run its changes belong to."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -109,6 +110,7 @@ class GateLink(Peer):
             await asyncio.sleep(_CHECKPOINT_SECONDS)
             if (ticks := ticks + 1) % _CHECKPOINTS_TO_SETTLE == 0 and not self.commands:
                 await self.settle()
+                self._gates.report_late_changes()
             elif not self._is_settled:
                 await self._ask(Checkpoint())
         self._timer = None
@@ -125,6 +127,9 @@ class Gates:
         self.session = Run.new("").id
         self.run, self._is_running = Run.new(OUTSIDE_A_RUN, self.session), False
         self._lock: ExitStack | None = None
+        self._has_late_changes = False
+        # Called when files may have been changed since the run ended.
+        self.on_late_changes: Callable[[], None] = lambda: None
 
     @cached_property
     def router(self) -> "Router":
@@ -143,7 +148,9 @@ class Gates:
         return child, ends
 
     def begin(self, title: str, *, is_running: bool) -> None:
+        self.report_late_changes()
         self._unlock()
+        self._has_late_changes = False
         self.run, self._is_running = Run.new(title, self.session), is_running
         for link in self.links.values():
             self._announce(link)
@@ -158,7 +165,12 @@ class Gates:
         finally:
             self._unlock()
 
+    def report_late_changes(self) -> None:
+        if self._has_late_changes:
+            self.on_late_changes()
+
     def on_change(self) -> None:
+        self._has_late_changes |= not self._is_running
         if self._is_running and not self._lock:
             self._lock = ExitStack()
             self._lock.enter_context(locked(f"{self._places.journal}/{self.run.id}"))
@@ -169,6 +181,7 @@ class Gates:
         self._lock = None
 
     def close(self) -> None:
+        self.report_late_changes()
         self._unlock()
         for link in list(self.links.values()):
             link.close()

@@ -53,5 +53,6 @@ class Questions:
 
     def _dialog(self, question: Question, doing: str) -> Dialog:
         who = f"the extension {self._extension}" if self._extension else "the agent"
-        parts = (spelt_out(f"{question.value}: {question.reason}"), doing, "What git obeys runs outside the sandbox.")
-        return Dialog("confirm", f"Let {who} change a file that git obeys?", "\n\n".join(filter(None, parts)))
+        risk = "Your own git would run what this sets up, outside the sandbox. Say yes only if you expected it."
+        parts = (spelt_out(f"{question.value}: {question.reason}"), doing, risk)
+        return Dialog("confirm", f"Let {who} change git's hooks or settings?", "\n\n".join(filter(None, parts)))

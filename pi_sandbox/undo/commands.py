@@ -52,7 +52,7 @@ class Commands:
                 return None
             # Planned anew, since files may have changed while the person thought.
             done = await run_sync(lambda: restore(recorded, plan(recorded), self._session))
-        said = self._outcome("Restored", done)
+        said = self._outcome("Undid", done)
         if not recorded.is_undone:
             advice = "\nFree some space and undo again, for the rest."
         elif recorded.run.is_undo:
@@ -64,9 +64,7 @@ class Commands:
 
     async def review(self, recorded: Recorded, paths: list[str]) -> str | None:
         """Shows the changed files that other programs run unasked, and undoes them if the person wishes."""
-        names = ", ".join(report.name(path, self._project) for path in paths[: report.MAX_NAMED])
-        more = f" and {len(paths) - report.MAX_NAMED:,} more" if len(paths) > report.MAX_NAMED else ""
-        message = f"This run changed what other programs run without asking: {names}{more}"
+        message = f"This run changed what other programs run without asking: {report.names(paths, self._project)}"
         if not self._ui.has_ui:
             self._ui.notify(None, f"{message}. Look with `pi-sandbox diff`.", "warning")
             return None
@@ -76,11 +74,11 @@ class Commands:
             return None
         planned = await run_sync(plan, recorded, set(paths))
         done = await run_sync(partial(restore, recorded, planned, self._session, whole=False))
-        self._ui.notify(None, said := self._outcome("Restored", done))
+        self._ui.notify(None, said := self._outcome("Undid", done))
         return said
 
     async def _confirm(self, recorded: Recorded) -> bool:
-        message = f"{report.heading(recorded)}\n{self._outcome('This restores', await run_sync(plan, recorded))}"
+        message = f"{report.heading(recorded)}\n{self._outcome('This undoes', await run_sync(plan, recorded))}"
         if not self._ui.has_ui:
             raise UserError(f"{message}\nNothing was changed, as there is nobody to ask. Add --yes.")
         title = "Take back this undo?" if recorded.run.is_undo else "Undo this run?"
@@ -108,8 +106,8 @@ class Commands:
         return "\n".join(lines) or "No run has changed files here."
 
     def _outcome(self, verb: str, planned: Plan) -> str:
-        first = f"{verb} {report.summary(planned.changes, self._project)}."
-        return "\n".join([first, *report.left_alone(planned, self._project)])
+        what = f"the changes to {report.summary(planned.changes, self._project)}" if planned.changes else "nothing"
+        return "\n".join([f"{verb} {what}.", *report.left_alone(planned, self._project)])
 
 
 def _parse(command: str, words: list[str]) -> tuple[set[str], str | None]:

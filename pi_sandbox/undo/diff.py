@@ -66,6 +66,16 @@ def diff(recorded: Recorded, project: str, only: Iterable[str] | None = None) ->
     return "\n".join(lines)
 
 
+def is_rewritten_alike(recorded: Recorded, path: str) -> bool:
+    """Whether a file has the bytes and mode that it had, as after a rebase, or a switch of branch and back."""
+    before, after = recorded.changes[path]
+    if not (before and after and before.is_file and (before.mode, before.size) == (after.mode, after.size)):
+        return False
+    old = _read(kept) if before.size <= MAX_FILE_BYTES and (kept := recorded.kept(before)) else None
+    with Survey() as survey:
+        return old is not None and old == _read(path) and is_same(survey.state(path), after)
+
+
 def _within(budget: _Budget, lines: Iterator[str]) -> Iterator[str]:
     for line in lines:
         if budget.lines <= 0 or budget.characters <= 0:

@@ -1,5 +1,6 @@
 """Reads the journal: which runs there are, and what each changed."""
 
+import math
 import os
 import stat
 from collections.abc import Iterator
@@ -32,8 +33,8 @@ class Change(NamedTuple):
         return before
 
 
-# When a path was about to be changed, and what came of it.
-_Step = tuple[int, bytes, State | None, State | None]
+# When a gate first changed a path and when it sealed it, the path, and what it held at those times.
+_Step = tuple[int, float, bytes, State | None, State | None]
 
 
 @dataclass
@@ -112,14 +113,19 @@ def load(folder: str) -> Recorded | None:
     steps = [step for log in logs(folder) for step in _steps(log, recorded)]
     steps.sort(key=lambda step: step[0])
     changes: dict[str, Change] = {}
-    for time, name, before, after in steps:
+    sealed: dict[str, float] = {}
+    for start, end, name, before, after in steps:
         if (earlier := changes.get(path := os.fsdecode(name))) is None:
-            recorded.times[path] = time
+            recorded.times[path] = start
+        elif start < sealed[path]:  # Two gates had it at once, such as the tools' and an extension's.
+            before = earlier.before
+            if end < sealed[path]:
+                continue
         elif is_same(earlier.after, before):
             before = earlier.before
         else:
             recorded.shared.add(path)  # Their version is the one to go back to.
-        changes[path] = Change(before, after)
+        changes[path], sealed[path] = Change(before, after), end
     recorded.changes = {path: changes[path] for path in sorted(changes) if _differs(*changes[path])}
     return recorded
 
@@ -131,7 +137,7 @@ def _loaded(folders: list[str]) -> Iterator[Recorded]:
 def _run_in(folder: str) -> Run | None:
     for log in logs(folder):
         with suppress(FileNotFoundError), open(log, "rb") as file:
-            header = next(records.unpack(file.read(_HEADER_BYTES)), None)
+            header, _ = next(records.unpack(file.read(_HEADER_BYTES)), (None, 0))
             if isinstance(header, Header):
                 if header.version != records.VERSION:
                     raise UserError(f"{folder} was written by a newer pi-sandbox. Upgrade this one to read it.")
@@ -143,13 +149,13 @@ def _steps(log: str, recorded: Recorded) -> Iterator[_Step]:
     with open(log, "rb") as file:
         data, written = file.read(), os.fstat(file.fileno()).st_mtime_ns
     pending: dict[bytes, Before] = {}
-    for record in records.unpack(data):
+    for record, _ in records.unpack(data):
         if isinstance(record, Before):
             pending[record.path] = record
         elif isinstance(record, Seal):
             for path, after in record.states.items():
                 if first := pending.pop(path, None):
-                    yield first.time, path, first.state, after
+                    yield first.time, record.time, path, first.state, after
             recorded.reviewed.update(map(os.fsdecode, record.reviewed))
     # The gate was killed, or is still at work. What has changed since its log was last touched may be anyone's.
     with Survey() as survey:
@@ -158,7 +164,7 @@ def _steps(log: str, recorded: Recorded) -> Iterator[_Step]:
             if after and not stat.S_ISDIR(after.mode) and not is_same(after, first.state):
                 with suppress(OSError):
                     after = UNKNOWN if os.lstat(path).st_ctime_ns > written + _SLACK_NS else after
-            yield first.time, path, first.state, after
+            yield first.time, math.inf, path, first.state, after
 
 
 def _differs(before: State | None, after: State | None) -> bool:

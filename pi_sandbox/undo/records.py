@@ -72,12 +72,12 @@ def pack(record: Record) -> bytes:
     return len(data).to_bytes(4) + data
 
 
-def unpack(log: bytes) -> Iterator[Record]:
-    """A record that a crash or a full disk has torn ends the log."""
-    position, view = USED_BYTES, memoryview(log)
+def unpack(log: bytes, position: int = USED_BYTES) -> Iterator[tuple[Record, int]]:
+    """Each record, and where it ends. One that a crash or a full disk has torn ends the log."""
+    view = memoryview(log)
     while (end := position + 4 + int.from_bytes(log[position : position + 4])) <= len(log):
         try:
-            yield _DECODER.decode(view[position + 4 : end])
+            yield _DECODER.decode(view[position + 4 : end]), end
         except DecodeError:
             return
         position = end

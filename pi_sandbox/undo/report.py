@@ -4,8 +4,7 @@ import os
 import re
 import stat
 import time
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from pi_core.text import one_line, visible
 from pi_sandbox.kernel.paths import within_any
@@ -34,25 +33,33 @@ def is_git_data(path: str) -> bool:
     return "/.git/" in f"{path}/"
 
 
+def is_run_unasked(path: str, project: str, reviewed: Collection[str]) -> bool:
+    inside = path.removeprefix(project)
+    is_obeyed = _RUN_UNASKED.search(inside) or (reviewed and within_any(path, reviewed))
+    return bool(is_obeyed) and not INSTALLED.search(inside)
+
+
 def run_unasked(recorded: Recorded, project: str) -> list[str]:
     """The changed files that some program will run by itself."""
     found = {
         path: change
         for path, change in recorded.changes.items()
-        if change.after
-        and not INSTALLED.search(inside := path.removeprefix(project))
-        and (_RUN_UNASKED.search(inside) or (recorded.reviewed and within_any(path, recorded.reviewed)))
+        if change.after and is_run_unasked(path, project, recorded.reviewed)
     }
     return list(files_in(found))
 
 
 def summary(changes: Mapping[str, Change], project: str) -> str:
-    """Such as "2 files (1 modified, 1 added: a.py, b.py) and git's data"."""
+    """Such as "2 files (1 modified: a.py; 1 added: b.py) and git's data"."""
     files = files_in(changes)
-    counts = Counter("added" if not before else "modified" if after else "deleted" for before, after in files.values())
-    parts = [f"{counts[kind]:,} {kind}" for kind in ("modified", "added", "deleted") if counts[kind]]
-    named = f": {', '.join(name(path, project) for path in files)}" if len(files) <= 3 else ""
-    words = [f"{count(len(files), 'file')} ({', '.join(parts)}{named})"] if files else []
+    kinds: dict[str, list[str]] = {"modified": [], "added": [], "deleted": []}
+    for path, (before, after) in files.items():
+        kinds["added" if not before else "modified" if after else "deleted"].append(path)
+    if len(files) <= 3:
+        parts = "; ".join(f"{len(paths)} {kind}: {names(paths, project)}" for kind, paths in kinds.items() if paths)
+    else:
+        parts = ", ".join(f"{len(paths):,} {kind}" for kind, paths in kinds.items() if paths)
+    words = [f"{count(len(files), 'file')} ({parts})"] if files else []
     if not files and (folders := sum(not is_git_data(path) for path in changes)):
         words.append(count(folders, "folder"))
     return " and ".join(words + ["git's data"] * any(map(is_git_data, changes))) or "nothing"
@@ -70,6 +77,11 @@ def left_alone(planned: Plan, project: str) -> list[str]:
     ]
     more = len(planned.left) - len(lines)
     return [*lines, f"And {more:,} more."] if more else lines
+
+
+def names(paths: list[str], project: str) -> str:
+    more = f" and {len(paths) - MAX_NAMED:,} more" if len(paths) > MAX_NAMED else ""
+    return ", ".join(name(path, project) for path in paths[:MAX_NAMED]) + more
 
 
 def name(path: str, project: str) -> str:

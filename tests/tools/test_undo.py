@@ -113,6 +113,23 @@ async def test_what_other_programs_run_is_shown_after_the_run(make_box, repo, an
     assert not answer or "+planted" in box.witness.dialogs[0].diff
 
 
+async def test_a_file_rewritten_alike_is_not_asked_about(make_box, project):
+    for name in (".envrc", ".mcp.json"):
+        write(project / name, "same")
+    box = make_box(answers=["Keep"])
+    await box.run("rm .envrc; printf same > .envrc; printf diff > .mcp.json")
+    assert box.witness.dialogs[0].message.endswith("without asking: .mcp.json")
+
+
+async def test_what_a_background_command_plants_after_the_run_is_named(box, project, until):
+    await box.run("touch .mcp.json; (until [ -e go ]; do sleep 0.01; done; touch a .envrc) > /dev/null 2>&1 &")
+    write(project / "go", "")
+    await until(lambda: "background command" in box.witness.notices[-1])
+    assert "without asking: .envrc. Look" in box.witness.notices[-1]
+    await box.undo()
+    assert os.listdir(project) == ["go"]
+
+
 def record(folder, *steps, max_bytes=1 << 30):
     """A run without a jail. A step deletes a path, or writes a path and its content."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -169,7 +186,7 @@ async def test_an_edit_during_a_long_command_is_the_users(make_box, mode, projec
 
     def is_sealed():
         logs = (log.read_bytes() for log in box.places.journal.glob("*/*.log"))
-        seals = (found for log in logs for found in records.unpack(log) if isinstance(found, records.Seal))
+        seals = (found for log in logs for found, _ in records.unpack(log) if isinstance(found, records.Seal))
         return any(bytes(project / "untouched") in seal.states for seal in seals)
 
     async with anyio.create_task_group() as tasks:
@@ -342,10 +359,51 @@ def test_a_full_disk_harms_no_file_and_can_be_cleared(make_rig):
     assert "No space left" in filling and "old\n" in changing and clearing.startswith("false\nnew\n")
 
 
+def test_on_a_nearly_full_disk_small_files_come_back_and_nothing_is_lost(make_rig):
+    if subprocess.run(["unshare", "-Urm", "true"], capture_output=True).returncode:
+        pytest.skip("this system refuses user namespaces")
+    rig = make_rig({"calls": [["bash", {"command": "head -c 3990000 /dev/zero > filler; echo new > a"}]]})
+    (state := rig.agent / "sandbox/projects").mkdir(parents=True)
+    script = (
+        f"mount -t tmpfs -o size=4m none {state} && mkdir {state}/p && cd {state}/p && mount --bind . {rig.project}"
+    )
+    script += f' && cd {rig.project} && echo old > a && "$@" && "$1" undo --yes >&2 && ls && cat a'
+    rig.command[:0] = ["unshare", "-Urm", "sh", "-c", script, "sh"]
+    _, out, err = rig.run("-p", "go")
+    assert (
+        out.endswith("filler\nold\n")
+        and "Left alone: filler, since there is no room" in err
+        and "Free some space" in err
+    )
+
+
 async def test_bad_requests_are_named(box):
     for arguments, words in (("", "No run has changed"), ("abc", "Add --list"), ("--force", "--yes")):
         with pytest.raises(UserError, match=words):
             await box.undo(arguments)
+
+
+def test_what_an_extensions_tool_wrote_is_undone_with_the_rest(make_rig):
+    rig = make_rig({"calls": [["scribble", {}], ["bash", {"command": "echo bash >> a"}], ["scribble", {}]]})
+    source = """
+        # /// script
+        # [tool.pi]
+        # permissions = ["tools", "write:."]
+        # ///
+        def setup(pi):
+            @pi.tool
+            def scribble():
+                'Writes.'
+                for name in ("a", "new"):
+                    with open(name, "a") as file:
+                        file.write("extension")
+                return "written"
+    """
+    rig.extension("scribe.py", source)
+    write(rig.project / "a", "old")
+    before = tree(rig.project, times=True)
+    assert "Changed 2 files" in rig.run("--grant", "scribe=tools,write:.", "-p", "go")[2]
+    assert rig.cli("undo", "--yes")[0] == 0 and tree(rig.project, times=True) == before
 
 
 def test_through_rpc_and_the_command_line(make_rig):
@@ -355,7 +413,7 @@ def test_through_rpc_and_the_command_line(make_rig):
     client = Rpc(rig, answers=[{"confirmed": False}, {"confirmed": True}])
     client.call({"type": "prompt", "message": "go"})
     (told,) = (record for record in client.records if record["type"] == "files_changed")
-    assert told["message"] == "Changed 2 files (1 modified, 1 deleted: a, b)." and not client.notices()
+    assert told["message"] == "Changed 2 files (1 modified: a; 1 deleted: b)." and not client.notices()
     assert "-old\n+new\n" in rig.cli("diff", told["run"])[1]
     assert "Add --yes" in rig.cli("undo")[2]
     for after in (["a"], ["a", "b"]):

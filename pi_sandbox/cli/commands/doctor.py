@@ -128,10 +128,11 @@ async def _show_tools(zygote: Zygote, places: Places) -> int:
     else:
         say(f"  {'gate':<11}every change to a file passes through it")
     verdicts = {act: _verdict(ACTS[act][1], succeeded) for act, succeeded in probed.succeeded.items()}
-    verdicts["undo a change"] = _verdict(True, probed.undone)
+    if not no_gate:
+        verdicts["undo a change"] = _verdict(True, probed.undone)
     for act, verdict in verdicts.items():
         say(f"  {verdict:<11}{act}")
-    return sum(verdict.isupper() for verdict in verdicts.values())
+    return sum(verdict.isupper() for verdict in verdicts.values()) + bool(no_gate)
 
 
 def _verdict(should_succeed: bool, succeeded: bool) -> str:
