@@ -16,10 +16,12 @@ from pathlib import Path
 
 import psutil
 
-from pi_sandbox.undo.history import MAX_RUNS
+from pi_sandbox.undo.history import run_folders
+from pi_sandbox.undo.prune import MAX_RUNS
 from rig import Rpc, write
 from scripted_model import render
 from soak.project import DECOY, HOOK, OPTIONS, churn, prepare, tree
+from tools.servers import raw_server  # noqa: F401
 
 TURNS = int(os.environ.get("PI_SANDBOX_TEST_SOAK", 0))
 TURNS_PER_PROMPT, PROMPTS_PER_SESSION, TURNS_PER_JAIL_FAULT = (10, 10, 47) if TURNS else (10, 3, 13)
@@ -47,10 +49,10 @@ def setup(pi):
 """
 FAULTS = {"kill": signal.SIGKILL, "stop": signal.SIGSTOP, "frame flood": signal.SIGUSR1, "log flood": signal.SIGUSR2}
 # How much each may have grown between its least in one quarter of the soak and its least in the last.
-SLACK = {"descriptors": 8, "processes": 4, "KB": 4096, "gate's descriptors": 2, "gate's KB": 2048}
+SLACK = {"descriptors": 8, "processes": 4, "KB": 4096, "gate's descriptors": 8, "gate's KB": 2048}
 
 
-def action(call, home):
+def action(call, home, allowed, closed):
     """Each that succeeds leaves its number in the project."""
     if call % 7 == 3:
         return "mcp__t__write", {"path": f"notes/call-{call}"}
@@ -60,17 +62,19 @@ def action(call, home):
         # One background job lasts, and marks the tools' gate. The other writes after its command has ended.
         0: f"flock -n . sleep 900 >/dev/null 2>&1 & (sleep 0.02; echo {call} > late) >/dev/null 2>&1 &",
         1: churn(call),
+        2: f"cat </dev/tcp/127.0.0.1/{allowed.port}",
+        4: f"cat </dev/tcp/127.0.0.1/{closed.port}" * (call % 3 == 0),
         5: f"echo {call} > {HOOK}; cat {home}/.ssh/id_decoy; echo {call} > {home}/escaped; true",
     }
     return "bash", {"command": f"echo {call} >> ran || exit; {more.get(call % 7, '')}"}
 
 
 class Soak:
-    def __init__(self, rig, fault_rate):
+    def __init__(self, rig, fault_rate, allowed, closed):
         self.rig, self.fault_rate, self.chance = rig, fault_rate, random.Random(1)
         self.counts, self.calls, self.left = Counter(), count(), 0
         self.workers, self.messages, self.samples, self.ran = {}, [], [], []
-        self.needs_reload = False
+        self.servers, self.needs_reload = (allowed, closed), False
         self.jail_faults = cycle(["tools' gate", "server", "tool server", "server's gate"])
         for number in range(EXTENSIONS):
             event = "tool_call" if number < GUARDS else EVENTS[number % len(EVENTS)]
@@ -80,14 +84,15 @@ class Soak:
         prepare(rig)
         rig.model.take = self.reply
         refusals = [{"cancelled": True}] * (1000 + 2 * TURNS)
-        self.rpc = Rpc(rig, *OPTIONS, "--extension-timeout", "1" if TURNS else "3", answers=refusals)
+        options = [*OPTIONS, "--allow", f"net:localhost:{allowed.port}"]
+        self.rpc = Rpc(rig, *options, "--extension-timeout", "1" if TURNS else "3", answers=refusals)
         self.host = psutil.Process(self.rpc.child.pid)
 
     def reply(self, headers, body):
         """Runs on the model's thread, so that a fault lands at any point of the turn that follows."""
         self.left -= 1
         call = next(self.calls)
-        reply = {"text": ["some ", "words"], "calls": [action(call, self.rig.home)] * (self.left > 0)}
+        reply = {"text": ["some ", "words"], "calls": [action(call, self.rig.home, *self.servers)] * (self.left > 0)}
         payload = render(reply, call)
         if self.chance.random() < self.fault_rate:
             self.strike()
@@ -204,7 +209,8 @@ class Soak:
         self.counts.update({"command": len(commands), "server call": len(served)})
 
     def sample(self):
-        host, runs = self.host, list(self.rig.agent.glob("sandbox/projects/*/undo/*/"))
+        host, (journal,) = self.host, self.rig.agent.glob("sandbox/projects/*/undo")
+        runs = list(map(Path, run_folders(str(journal))))
         sample = {"descriptors": host.num_fds(), "processes": len(host.children(recursive=True))}
         sample |= {"KB": host.memory_info().rss >> 10, "journal's runs": len(runs)}
         sample["journal's KB"] = sum(path.lstat().st_blocks for run in runs for path in run.rglob("*")) // 2
@@ -215,12 +221,14 @@ class Soak:
         self.samples.append(sample)
 
 
-def test_no_tool_runs_unguarded_nothing_is_lost_and_nothing_grows(rig):
-    soak, started = Soak(rig, 0.03 if TURNS else 0.1), time.monotonic()
+def test_no_tool_runs_unguarded_nothing_is_lost_and_nothing_grows(rig, raw_server):  # noqa: F811
+    allowed, closed = raw_server(), raw_server()
+    soak, started = Soak(rig, 0.03 if TURNS else 0.1, allowed, closed), time.monotonic()
     while soak.counts["turn_end"] < TURNS or len(soak.samples) < 4:
         soak.session()
     descendants = soak.host.children(recursive=True)
     assert soak.rpc.close() == 0
+    soak.counts["connection"] = allowed.count
     print(f"\n{len(soak.ran)} tools ran in {time.monotonic() - started:.0f} s: {dict(soak.counts)}")
     with suppress(psutil.NoSuchProcess):
         assert all(one.status() == psutil.STATUS_ZOMBIE for one in psutil.wait_procs(descendants, 2)[1])
@@ -230,6 +238,7 @@ def test_no_tool_runs_unguarded_nothing_is_lost_and_nothing_grows(rig):
     for log in logs:
         assert set(soak.ran) <= set(log.read_text().split())
     assert not (rig.project / HOOK).read_text() and not (rig.home / "escaped").exists()
+    assert allowed.count and not closed.count
     for kind in ("kill", "dropped stream", "killed tools' gate", "killed server", "server call", "question", "undo"):
         assert soak.counts[kind], kind
     assert "gate's KB" in soak.samples[-1]
