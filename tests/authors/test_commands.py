@@ -85,6 +85,13 @@ def test_the_demo_fails_when_its_server_is_granted_more(monkeypatch, tmp_path):
     assert held["read its given folder"] and not held["read beside it"] and not held["write without a grant"]
 
 
+def test_the_demo_fails_when_its_install_is_let_out(monkeypatch, tmp_path):
+    start = kit.open_agent
+    monkeypatch.setattr(kit, "open_agent", lambda **options: start(**options, tool_access="full"))
+    _, *attempts = demo_tools.install(tmp_path)
+    assert [(held, seen[:4]) for held, _, seen in attempts] == [(False, "got ")] * 4
+
+
 def test_the_demo_says_what_it_cannot_show_without_a_gate(monkeypatch, capsys):
     monkeypatch.setenv("PI_SANDBOX_NO_GATE", "1")
     monkeypatch.setattr(demo_scenes, "SCENES", {})
