@@ -25,6 +25,7 @@ class Protected:
             "it is part of pi-sandbox's own installation": _installation(places),
             "pi-sandbox loads it without asking": [*loaded, "/etc/pi-sandbox", environ.get("PI_SANDBOX_POLICY", "")],
             "your own git runs or obeys it": self.git.obeyed,
+            "the gate runs it to read git's settings": [self.git.program],
         }
         self.unwritable = self.unreadable | {
             name: reason

@@ -13,7 +13,7 @@ from pi_sandbox.access.protected import Protected
 from pi_sandbox.access.repository import Repository
 from pi_sandbox.access.system_paths import program_rules
 from pi_sandbox.gate import git
-from pi_sandbox.kernel.paths import READ, WORK, WRITE, grant_resolved
+from pi_sandbox.kernel.paths import EXECUTE, READ, WORK, WRITE, grant_resolved
 from pi_sandbox.kernel.spec import Spec
 from pi_sandbox.places import Places
 from pi_sandbox.wire.jobs import GateSpec
@@ -29,7 +29,7 @@ def gate_for(
 ) -> GateSpec:
     """The gate may do all that its job may, write these roots and its journal, and run git."""
     journal, lock = _journal_and_lock(places, own)
-    rules = [rule for root in (*journaled, *served) for rule in grant_resolved(root, WORK)]
+    rules = [rule for root in (*journaled, *served) for rule in grant_resolved(root, WORK & ~EXECUTE)]
     for path in filter(None, (lock, *(own.git_dirs if own and own.is_confirmed else ()))):
         rules += grant_resolved(path, READ)
     rules += grant_resolved(journal, READ | WRITE) if journal else []

@@ -8,7 +8,9 @@ import sys
 import pytest
 
 import decoys
+from pi_sandbox.access.protected import Protected
 from pi_sandbox.gate import git as settings_of
+from pi_sandbox.gate.references import References
 from rig import write
 
 pytestmark = pytest.mark.anyio
@@ -148,3 +150,17 @@ async def test_a_long_chain_of_links_is_only_an_error(make_box, repo):
     box = make_box()
     await box.sh("echo gitdir: ../l0 > src/.git")
     assert await box.works("touch a") and not (repo / "src/.git").exists()
+
+
+def test_the_git_that_the_gate_runs_is_never_written(world):
+    protected = Protected(world, os.environ)
+    assert os.path.realpath(shutil.which("git")) in protected.unwritable
+
+
+def test_the_paths_that_git_refers_to_are_shared_and_bounded(tmp_path):
+    one, other = (References(str(tmp_path / "pins")) for _ in range(2))
+    one.add("/a/B/c")
+    assert other.through("/a/b") == {"/a/B/c"} and not other.through("/a/c")
+    with pytest.raises(OSError, match="too many"):
+        for number in range(1000):
+            one.add(f"/{number}" + "/folder" * 100)
