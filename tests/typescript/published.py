@@ -78,7 +78,7 @@ class Published:
         permission = re.search(r"needs the permission\s+(\S+)\.$", self.tty.visible, re.MULTILINE)[1]
         permission = re.sub(r"127\.0\.0\.1:\d+", "HOST", permission)
         is_outside = permission.startswith(("net:", "endpoint:")) and "HOST" not in permission
-        self.asked.append(permission)
+        self.asked.append("net:ELSEWHERE" if is_outside else permission)
         before = self.tty.visible.partition("pi-sandbox asks")[2]
         self.tty.press(DOWN * (0 if is_outside else 3 if "Once" in before else 2) + "\r")
         self.tty.until(lambda: self.tty.visible.partition("pi-sandbox asks")[2][:600] != before[:600])

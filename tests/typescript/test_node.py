@@ -137,6 +137,7 @@ READS = {
     "sync": 'if (fs.existsSync(file)) text = fs.readFileSync(file, "utf8")',
     "promise": "text = await (await import('node:fs/promises')).readFile(file, 'utf8')",
     "stream": "text = String(await buffer(fs.createReadStream(file)))",
+    "require": 'text = JSON.stringify(require("node:module").createRequire(__filename)(file))',
     "import": "text = JSON.stringify((await import(file)).default)",
 }
 

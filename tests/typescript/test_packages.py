@@ -4,6 +4,7 @@ Each test shows a main feature, and that the questions on the way are those that
 """
 
 import json
+import re
 import shutil
 import subprocess
 
@@ -25,7 +26,11 @@ def has_sqlite():
 def package(make_rig, open_tty):
     yield (package := Published(make_rig, open_tty))
     assert sorted(package.asked) == sorted(TABLE[package.name][1]), f"{package.asked}\n{package.tty.text}"
-    assert [row for row in package.tty.text.splitlines() if "Error: Ext" in row and "just granted" not in row] == []
+    assert [
+        row
+        for row in package.tty.text.splitlines()
+        if re.search(r"Error: Ext(?!.*(just granted|needs the permission net:))", row)
+    ] == []
 
 
 def test_web_access(package, serve):
@@ -156,5 +161,6 @@ def test_collaborating_agents(package):
 
 @pytest.mark.skipif(bool(STORE) and not has_sqlite(), reason="needs Node 22.13 or later")
 def test_context_mode(package):
-    package("context-mode", call("bash", command="echo hi")).start().results()
+    package("context-mode", call("bash", command="echo hi")).start().until(lambda: "tools" in package.asked)
+    package.results()
     package.enter("/ctx-stats").see("Events captured: 2")

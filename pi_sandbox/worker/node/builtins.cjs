@@ -111,7 +111,7 @@ function adaptNode() {
 
   const [required, { getBuiltinModule }] = [Module.prototype.require, process];
   Module.prototype.require = function (/** @type {string} */ id) {
-    return changed(required.call(this, id), id);
+    return changed(required.call(this, id.startsWith("/") ? choose(id, "read") : id), id);
   };
   if (getBuiltinModule) process.getBuiltinModule = (/** @type {string} */ id) => changed(getBuiltinModule(id), id);
 }

@@ -84,7 +84,7 @@ function write(file, { code = "", bytecode = Buffer.alloc(0), ...unit }) {
  * @type {(file: string, unit: Unit, code: string) => Function}
  */
 function compile(file, unit, code) {
-  const body = unit.isModule ? `return (${unit.awaits ? "async " : ""}function () {${code}\n})();` : code;
+  const body = unit.isModule ? `return (${unit.awaits ? "async " : ""}function () {${code}\n});` : code;
   const source = `(function (exports, require, module, __filename, __dirname, __load, __imp_meta_) {${body}\n})`;
   // For an `import()` in code that is made at run time.
   const importModuleDynamically = constants?.USE_MAIN_CONTEXT_DEFAULT_LOADER;
@@ -92,7 +92,8 @@ function compile(file, unit, code) {
   if (script.cachedDataRejected !== false && code.length > WORTH_BYTECODE) unsaved.push([file, unit, script]);
   if (isLoaded && unsaved.length === 1) saveBytecode();
   unit.bytecode = undefined;
-  return script.runInThisContext();
+  const outer = script.runInThisContext();
+  return unit.isModule ? (/** @type {unknown[]} */ ...given) => outer(...given)() : outer;
 }
 
 /** First called once the extension has loaded. V8 compiles a function when it is first run, so later saves more. */

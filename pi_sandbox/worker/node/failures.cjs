@@ -13,6 +13,8 @@ function explain(error) {
   let message = String(error.message || error.name).replace(/\nRequire stack:[^]*/, "");
   if (code === "MODULE_NOT_FOUND")
     message += ". An extension with other files or dependencies must be a folder that holds them.";
+  else if (error instanceof SyntaxError && error.stack?.startsWith("/"))
+    message += ` in ${error.stack.split(/:\d+\n/)[0]}`;
   else if (needs) message += `. It needs the permission ${needs}.`;
   else if (code === "EPERM" && syscall)
     message += ". The sandbox forbids it: use fetch() for HTTP and pi.exec() for programs.";

@@ -98,7 +98,9 @@ function origin(file, line, column) {
     maps.get(file) ?? new SourceMap(JSON.parse(swc(file, withoutFirstLine(fs.readFileSync(file, "utf8")), true).map));
   maps.set(file, map);
   const found = map.findEntry(line - 1, column - 1);
-  return "originalLine" in found ? `${file}:${found.originalLine + 1}:${found.originalColumn + 1}` : file;
+  return "originalLine" in found && found.generatedLine === line - 1
+    ? `${file}:${found.originalLine + 1}:${found.originalColumn + 1}`
+    : file;
 }
 
 const [byImport, byRequire] = ["import", "require"].map((condition) =>
