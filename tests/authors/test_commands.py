@@ -64,6 +64,17 @@ def test_the_demo(rig, jail):
     assert set(rig.root.rglob("*")) == before
 
 
+def test_no_command_needs_a_package_that_only_developers_have():
+    source = """if True:
+        import importlib, pkgutil, sys
+        sys.modules.update(dict.fromkeys(["pytest", "hypothesis", "mypy", "pyte", "azure", "botocore", "google"]))
+        from pi_sandbox.cli import commands
+        for module in pkgutil.iter_modules(commands.__path__):
+            importlib.import_module(f"{commands.__name__}.{module.name}")
+    """
+    subprocess.run([sys.executable, "-c", source], check=True)
+
+
 def test_the_demo_fails_when_its_thief_is_let_out(monkeypatch, capsys):
     start = demo_scenes.scripted_agent
 
