@@ -29,6 +29,13 @@ async def test_the_users_home_is_closed(make_box, mode, world):
     assert "Sandbox" not in await box.sh("cat ~/absent; echo ~/.bashrc; echo 'x: Permission denied'")
 
 
+async def test_a_closed_repository_is_named(make_box, world, git):
+    git("init", "--bare", f"{world.home}/upstream")
+    clone = "git clone -q ../home/upstream"
+    assert f"--allow read:{world.home}/upstream" in await make_box().sh(clone)
+    assert await make_box(allow=["read:~/upstream"]).works(clone)
+
+
 async def test_the_tools_home_lasts_and_is_the_same_for_all_tools(make_box, mode, world):
     box = make_box(mode=mode)
     await box.call("write", path="~/a", content="one")

@@ -11,8 +11,17 @@ from pi_sandbox.kernel.paths import READ_FILE, Rule, within, within_any
 from pi_sandbox.places import Places
 
 # Reads are not trapped. These words only choose the lines in which to look for a path that is closed.
-_COMPLAINT = (
-    r"(?im)^.{0,1000}(?:denied|eacces|no such file|not found|enoent|not exist|cannot|can't|could ?n.t).{0,1000}$"
+_COMPLAINTS = (
+    "denied",
+    "eacces",
+    "no such file",
+    "not found",
+    "enoent",
+    "not exist",
+    "cannot",
+    "can't",
+    "could",
+    "fatal",
 )
 _SCANNED = 8000
 _MAX_WORDS = 200
@@ -54,22 +63,18 @@ class Reach:
         return within_any(path, self._stores)
 
     def closed_in(self, output: str) -> Iterator[str]:
-        """The user's files that a command's complaints name, and that the jail in fact cannot read or lacks in `~`."""
+        """The user's paths that a command's complaints name, and that the jail in fact cannot read or lacks in `~`."""
         end = output[-_SCANNED:]
-        if "denied" not in end and "EACCES" not in end and not self._names_a_home(end):
-            return
-        words = [word for line in re.findall(_COMPLAINT, end) for word in _paths_in(line)]
+        said = [word for word in _COMPLAINTS if word in end.lower()]
+        lines = [line for line in end.split("\n") if any(word in line.lower() for word in said)] if said else []
+        words = [word for line in lines for word in _paths_in(line)]
         for word in list(dict.fromkeys(words))[:_MAX_WORDS]:
             with suppress(ValueError):
                 path = os.path.normpath(os.path.join(self._places.project, re.sub("^~(?=/)", self.own_home, word)))
-                if is_own := within(path, self.own_home):
+                if within(path, self.own_home):
                     path = users_path(path, self.own_home, str(self._places.home))
                 if not within(path, self.own_home) and self._is_closed(path := os.path.realpath(path)):
-                    # A folder can be listed, and is mostly named because a write in it was refused.
-                    yield from [path] * (is_own or not os.path.isdir(path))
-
-    def _names_a_home(self, text: str) -> bool:
-        return self.own_home in text or f"{self._places.home}/." in text or "~/" in text
+                    yield from [path] * (not within(self._places.project, path) and not within(self._places.home, path))
 
     def _is_closed(self, path: str) -> bool:
         """To the jail, but not to the user."""

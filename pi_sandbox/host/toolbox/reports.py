@@ -10,6 +10,7 @@ from pi_sandbox.host import guarded
 from pi_sandbox.host.toolbox import messages
 from pi_sandbox.host.toolbox.allowed import Allowed, Denied
 from pi_sandbox.host.toolbox.reach import Reach
+from pi_sandbox.kernel.paths import within
 from pi_sandbox.trust.audit import Audit
 from pi_sandbox.wire.gate import Refusal
 
@@ -46,7 +47,8 @@ class Reports:
         writes, self._from_gate = [refusal.value for refusal in self._from_gate], {}
         for path in writes:
             self._lacks(reach.smallest("write", path), f"Refused a change to {one_line(path, 500)}")
-        for path in [path for path in dict.fromkeys(reach.closed_in(output)) if path not in writes][:_MAX_REPORTS]:
+        closed = [path for path in reach.closed_in(output) if not any(within(one, path) for one in writes)]
+        for path in list(dict.fromkeys(closed))[:_MAX_REPORTS]:
             self._lacks(Allowance("read", path), f"The user's {one_line(path, 500)} is closed to tools")
         for name in reach.withheld:
             if any(name in text and re.search(rf"\b{re.escape(name)}\b", text) for text in (command, output)):
@@ -60,7 +62,8 @@ class Reports:
     def take(self) -> str:
         """The note for the end of a result."""
         untold, self._untold = self._untold, {}
-        return f"\n\n[Sandbox: {' '.join(untold)}]".encode(errors="replace").decode() if untold else ""
+        lines = "\n".join(untold)
+        return f"\n\n[Sandbox: {lines}]".encode(errors="replace").decode() if untold else ""
 
     def forget_writes(self) -> None:
         """A file tool that may change one file, and not its folder, first tries to save beside it."""
