@@ -17,7 +17,7 @@ from contextlib import suppress
 
 from pi_sandbox.kernel.paths import entries
 from pi_sandbox.undo import records, writers
-from pi_sandbox.undo.records import Before, Header, Seal, State, Survey, is_same, state_of
+from pi_sandbox.undo.records import Before, Header, Seal, State, Survey, is_same, open_folder, state_of
 from pi_sandbox.wire.gate import Run
 
 MAX_RUN_BYTES = 2 << 30
@@ -61,6 +61,7 @@ class Journal:
             # Its other names change with it.
             for alias in self._names.get(status.st_ino, ()):
                 with suppress(OSError):
+                    os.close(open_folder(os.path.dirname(alias)))  # A link may have taken its folder's place.
                     self._record(alias, os.lstat(alias))
             self.note_name(path, status)
         self._record(path, status)

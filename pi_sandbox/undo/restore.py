@@ -14,7 +14,6 @@ from pi_sandbox.kernel.paths import entries
 from pi_sandbox.undo.history import Change, Recorded
 from pi_sandbox.undo.journal import Journal, copy_file
 from pi_sandbox.undo.plan import CHANGED, Plan
-from pi_sandbox.undo.plan import plan as plan
 from pi_sandbox.undo.records import State, Survey, is_same, open_folder, state_of
 from pi_sandbox.wire.gate import Run
 

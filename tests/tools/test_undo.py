@@ -98,6 +98,13 @@ async def test_undo_follows_no_link(box, project, world):
     assert "has become a link" in await box.undo() and not decoy.exists()
 
 
+async def test_a_second_name_is_not_followed_through_a_link(box, project):
+    write(project / "d/kept", "old")
+    before = tree(project)
+    await box.run("touch d/a; ln d/a b; mv d e; ln -s e d", "echo new > b")
+    assert "Left alone" not in await box.undo() and tree(project) == before
+
+
 async def test_a_moved_file_gets_no_second_name(box, project):
     write(project / "d/a", "text")
     assert await box.run("mv d e && mv e/a b && stat -c %h b") == "1\n"

@@ -10,7 +10,7 @@ from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.places import Places
 from pi_sandbox.trust.audit import Audit
 from pi_sandbox.trust.policy import Policy
-from pi_sandbox.undo import history, restore
+from pi_sandbox.undo import history, plan, restore
 
 # Each act, and whether it should succeed behind a gate.
 ACTS = {
@@ -62,6 +62,6 @@ async def probe(zygote: Zygote, places: Places) -> Probed:
         gates.close()
         audit.close()
     for recorded in history.recorded_runs(str(places.journal)):
-        restore.restore(recorded, restore.plan(recorded))
+        restore.restore(recorded, plan.plan(recorded))
         return Probed(namespaces, succeeded, not (places.project / "made").exists())
     return Probed(namespaces, succeeded, False)
