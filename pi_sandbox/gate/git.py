@@ -201,11 +201,14 @@ def named_paths(git: str, home: str, top: str, folders: list[str], for_all: Name
     hooks = [f"{folder}/hooks" for folder in folders]
     # A whole hooks folder or a file of settings can be a link.
     paths = list(filter(os.path.islink, (*hooks, *files)))
+    work_trees = {top, *(folder.removesuffix("/.git") for folder in folders)} - set(folders)
     for name, if_file in (*named_by(git, files, home).items(), *for_all.items()):
-        # In a bare repository, and during a push, git runs in the git directory.
-        for path in {os.path.join(base, name) for base in (top, *folders)}:
-            if not if_file or _may_be_file(path):
-                paths.append(path)
+        found = [path for tree in work_trees if if_file and _may_be_file(path := os.path.join(tree, name))]
+        # A bare word that happens to be a file's name, such as HEAD, says nothing about other folders.
+        if not if_file or (found and re.search(r"[/.]", name)):
+            # In a bare repository, and during a push, git runs in the git directory.
+            found += [os.path.join(base, name) for base in (top, *folders)]
+        paths += found
     # A hook is often a link to a script elsewhere.
     paths += links_in((*hooks, *paths))
     return list(dict.fromkeys(path for real, links in map(follow, paths) for path in (real, *links)))

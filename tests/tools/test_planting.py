@@ -52,6 +52,10 @@ WAYS = {
         "mv src/d d; mkdir -p .git/worktrees/w; cp .git/HEAD $_; echo ../.. > .git/worktrees/w/commondir",
     ],
     "hooks from the git directory": ["mkdir .git/own; cp evil.sh .git/own/pre-commit; git config core.bare true"],
+    "a script from elsewhere": [
+        "mkdir .git/scripts; cp evil.sh .git/scripts/lint; git worktree add -q w",
+        "mkdir w/scripts; cp evil.sh w/scripts/lint",
+    ],
     "no work tree": ["mkdir src/own; cp evil.sh src/own/pre-commit; touch src/HEAD; git config core.bare true"],
     "a bare repository's include": ["cp evil.cfg bare.git/more.cfg"],
     "a link on the way": ["rm scripts", "mkdir s; cp evil.sh s/lint; mv s scripts"],
@@ -82,6 +86,21 @@ async def test_git_obeys_nothing_that_was_planted(make_box, world, way):
     for command in WAYS[way]:
         await make_box().run(start + command)
     assert decoys.obeying(world) == []
+
+
+async def test_usual_aliases_and_tracked_hooks_ask_nothing(make_box, repo, git):
+    write(repo / "hooks.d/pre-push", "true")
+    git("add", ".")
+    git("commit", "-m", "hooks")
+    git("config", "core.hooksPath", "hooks.d")
+    git("config", "--global", "alias.unstage", "reset HEAD -- src/a")
+    git("config", "--global", "alias.all", "!git config -l; git log refs/heads/main index FETCH_HEAD")
+    box = make_box(answers=[])
+    for command in (
+        "git switch -qc other && echo b > src/a && git commit -qam b && git worktree add -q tree main",
+        "git clone -q --bare . up.git && git clone -q up.git copy && git -C copy push -q origin HEAD:new",
+    ):
+        assert await box.sh(command) == "(no output)"
 
 
 async def test_a_hard_link_to_a_guarded_or_outside_file_is_asked_about(make_box, repo, world):
@@ -134,7 +153,7 @@ async def test_without_git_no_setting_passes(make_box, repo, git):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("pi_sandbox.packages.programs.find", lambda *_: None)
         box = make_box()
-        assert await box.works("touch a")
+        assert await box.sh("touch a") == "(no output)"
         for command in ("git config user.name A", "mkdir nested/own && touch nested/own/pre-commit"):
             assert not await box.works(command)
 
