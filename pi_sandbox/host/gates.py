@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw
 
-from pi_sandbox.host.gate_owner import GateOwner as GateOwner
-from pi_sandbox.host.gate_owner import NetworkOwner, OwnServersOnly
+from pi_sandbox.host.gate_owner import GateOwner
 from pi_sandbox.host.network.outside import Outside
 from pi_sandbox.launcher.client import Child, Stream, Zygote
 from pi_sandbox.places import Places
@@ -57,8 +56,7 @@ class GateLink(Peer):
         if name == "Question":
             return self.owner.question(frames.decode(body, Question))
         if name in _ROUTE_REQUESTS:
-            owner = self.owner if isinstance(self.owner, NetworkOwner) else OwnServersOnly(self.owner)
-            return self._gates.router.route(frames.decode(body, _ROUTE_REQUESTS[name]), owner, self._own_listeners)
+            return self._gates.router.route(frames.decode(body, _ROUTE_REQUESTS[name]), self.owner, self._own_listeners)
         if name == "Refusal":
             self.owner.refusal(frames.decode(body, Refusal))
         elif name == "Started":

@@ -13,7 +13,6 @@ import pytest
 
 from pi_sandbox.host.network.outside import Outside
 from pi_sandbox.host.network.router import Router
-from pi_sandbox.trust.permissions import covers
 from rig import write
 
 NAMES = ("site.test", "other.test")
@@ -121,10 +120,7 @@ def online(make_box, mode):
                 raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
             return ["127.0.0.1"]
 
-        box = make_box(mode=mode, **options)
-        box.toolbox.holds = lambda p: (
-            p in allowances or any(covers(a[4:], p[4:]) for a in allowances if a[:4] == "net:")
-        )
+        box = make_box(mode=mode, allow=allowances, **options)
         box.looked_up = []
         box.gates.router = Router(Outside(dict(outside), lambda: providers, resolve), lambda: box.gates.run)
         return box

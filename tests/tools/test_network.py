@@ -5,6 +5,7 @@ import socket
 from base64 import b64encode
 from textwrap import dedent
 
+import anyio
 import pytest
 
 from rig import write
@@ -42,6 +43,33 @@ async def test_an_allowed_name_is_reached_and_no_other_name_or_port(online, site
             said = await box.sh(f"{curl} -f http://{refused}/hello 2>&1 | tail -0")
             assert refused in said
     assert (len(plain.requests), closed.requests, set(box.looked_up)) == (4, [], {"site.test"})
+
+
+async def test_the_person_is_asked_at_first_use_while_the_timeout_waits(online, site):
+    async def slowly():
+        await anyio.sleep(1.2)
+        return "Allow once"
+
+    server = site()
+    answers = [slowly, "Allow for this session", "No, and tell the agent why", "use the mirror"]
+    box, fetch = online(f"net:localhost:{server.port}", answers=answers), f"{WAYS[0]} {server.url}/hello"
+    assert await box.sh(f"{fetch}; {CURL} {server.url}/hello", timeout=1) == "hellohello"
+    assert f"site.test:{server.port}" in box.witness.dialogs[0].title
+    assert fetch in box.witness.dialogs[0].message
+    assert [await box.sh(fetch), await box.sh(fetch), len(box.witness.dialogs)] == ["hello", "hello", 2]
+    for _ in range(2):
+        assert "use the mirror" in await box.sh(fetch.replace("site.test", "other.test"))
+    assert len(box.witness.dialogs) == 4
+
+
+async def test_once_holds_for_a_background_command_until_the_next_one_ends(online, raw_server, until):
+    server = raw_server()
+    box = online(answers=["Allow once", "No"])
+    connect = f"cat < /dev/tcp/127.0.0.1/{server.port}"
+    await box.sh(f"(sleep 0.2; {connect}; sleep 1.5; {connect}) > /dev/null 2>&1 &")
+    await until(lambda: server.count == 2)
+    await box.sh("true")
+    assert not await box.works(connect)
 
 
 async def test_a_name_that_resolves_inward_needs_its_address_allowed(online, site):
@@ -267,3 +295,14 @@ async def test_a_client_that_leaves_tls_to_its_proxy_gets_a_verified_connection(
     assert await online(*server.allowances, outside={"SSL_CERT_FILE": f"{project}/ca.pem"}).sh(ask) == "hi"
     assert "certificate verify failed" in await online(*server.allowances).sh(ask)
     assert len(server.requests) == 1
+
+
+@pytest.mark.typescript
+async def test_yarn_passes_over_closed_settings_above_the_project(online, project):
+    write(project.parent / ".npmrc", "token=decoy")
+    write(project / "yarn.lock", "")
+    for name in ("yarn.js", "other.js"):
+        write(project / name, "console.log(JSON.stringify(require('fs').readFileSync('../.npmrc', 'utf8')))")
+    box = online()
+    assert await box.sh("node yarn.js") == '""\n'
+    assert "EACCES" in await box.sh("node other.js")

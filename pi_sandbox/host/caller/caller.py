@@ -16,7 +16,7 @@ from pi_sandbox.host.caller.registrations import Registrations
 from pi_sandbox.host.caller.reporter import Reporter
 from pi_sandbox.host.caller.status import Status
 from pi_sandbox.host.caller.variables import Variables
-from pi_sandbox.host.gate_owner import NetworkOwner
+from pi_sandbox.host.gate_owner import GateOwner
 from pi_sandbox.host.services import Services
 from pi_sandbox.trust.permissions import Refused
 from pi_sandbox.trust.plan import Plan
@@ -44,7 +44,7 @@ class Caller:
         self.reporter = Reporter(plan, ui, services.audit, self.log)
         self.display = Display(plan.name, ui, self.clock)
         self.grants = Grants(plan, services, ui, self.clock, answers)
-        self.gate_owner: NetworkOwner = ExtensionGateOwner(
+        self.gate_owner: GateOwner = ExtensionGateOwner(
             plan.name, services, ui, self.display, self.reporter, self.grants
         )
         self.registrations = Registrations(self.grants, self.reporter, is_own=plan.own)

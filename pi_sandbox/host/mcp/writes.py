@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pi_core.text import one_line
 from pi_sandbox.host.caller.grants import Grants
 from pi_sandbox.host.caller.need import Need, write_grant
-from pi_sandbox.host.gate_owner import NetworkOwner
+from pi_sandbox.host.gate_owner import GateOwner
 from pi_sandbox.places import Places
 from pi_sandbox.trust.permissions import Refused
 from pi_sandbox.wire.gate import Question, Refusal
@@ -21,7 +21,7 @@ class ServerWrites:
     """The owner of a server's gate. What is not about a grant to write goes to the usual owner."""
 
     def __init__(
-        self, usual: NetworkOwner, grants: Grants, places: Places, refuse: Callable[[str, Refused], object]
+        self, usual: GateOwner, grants: Grants, places: Places, refuse: Callable[[str, Refused], object]
     ) -> None:
         self.records_between_runs = usual.records_between_runs
         self._usual, self._grants, self._places, self._refuse = usual, grants, places, refuse

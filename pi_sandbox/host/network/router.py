@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from pi_core.errors import UserError
 from pi_core.providers.proxy import Proxy, proxy_for
-from pi_sandbox.host.gate_owner import NetworkOwner
+from pi_sandbox.host.gate_owner import GateOwner
 from pi_sandbox.host.network import addresses
 from pi_sandbox.host.network.outside import Outside
 from pi_sandbox.trust.permissions import DEFAULT_PORTS, join_address, split_address
@@ -45,7 +45,7 @@ class Router:
         # With the run for which they were worked out.
         self._reserved: tuple[object, set[int | None]] = None, set()
 
-    async def route(self, request: RouteRequest, owner: NetworkOwner, listeners: Listeners) -> Route:
+    async def route(self, request: RouteRequest, owner: GateOwner, listeners: Listeners) -> Route:
         """`listeners` gives those of all the owner's gates."""
         try:
             if isinstance(request, Listen):
@@ -56,7 +56,7 @@ class Router:
         except _Refused:
             return Route(error=errno.EACCES)
 
-    def _listen(self, port: int, owner: NetworkOwner) -> Route:
+    def _listen(self, port: int, owner: GateOwner) -> Route:
         if self._reserved[0] != self._run():
             self._reserved = self._run(), set(map(_local_port, self._outside.provider_urls()))
         if port in self._reserved[1]:
@@ -65,7 +65,7 @@ class Router:
             raise _Refused
         return Route()
 
-    async def _connect(self, request: Connect, owner: NetworkOwner, listeners: Listeners) -> Route:
+    async def _connect(self, request: Connect, owner: GateOwner, listeners: Listeners) -> Route:
         try:
             host, port = split_address(str(request))[0], request.port
         except ValueError:
@@ -84,7 +84,7 @@ class Router:
             owner.refusal(Refusal("unreachable", str(request), getattr(error, "strerror", None) or str(error)))
             return Route(error=errno.EHOSTUNREACH, seconds=1)
 
-    async def _find(self, host: str, port: int, owner: NetworkOwner) -> Route:
+    async def _find(self, host: str, port: int, owner: GateOwner) -> Route:
         proxy = proxy_for("http" if port == DEFAULT_PORTS["http"] else "https", host, port, self._outside.environ)
         found: list[str] = []
         if addresses.literal(host):
@@ -107,7 +107,7 @@ class Router:
         return Route(addresses=found, port=proxy.port, proxy=repr(proxy), proxy_fields=login or b"")
 
 
-async def _connect_locally(candidates: list[str], port: int, owner: NetworkOwner, listeners: Listeners) -> Route:
+async def _connect_locally(candidates: list[str], port: int, owner: GateOwner, listeners: Listeners) -> Route:
     if not _holds(owner, candidates[0], port):
         own = await listeners()
         if served := [address for address in candidates if any(one.serves(address, port) for one in own)]:
@@ -116,7 +116,7 @@ async def _connect_locally(candidates: list[str], port: int, owner: NetworkOwner
     return Route(addresses=candidates, port=port)
 
 
-async def _connect_unix(request: ConnectUnix, owner: NetworkOwner, listeners: Listeners) -> Route:
+async def _connect_unix(request: ConnectUnix, owner: GateOwner, listeners: Listeners) -> Route:
     path = request.path
     if owner.holds(f"socket:{path}"):
         return Route()
@@ -136,11 +136,11 @@ def _spellings(host: str, port: int) -> list[str]:
     return [join_address(one, number) for one in hosts for number in ports]
 
 
-def _holds(owner: NetworkOwner, host: str, port: int) -> bool:
+def _holds(owner: GateOwner, host: str, port: int) -> bool:
     return any(owner.holds(f"net:{spelling}") for spelling in _spellings(host, port))
 
 
-async def _require(owner: NetworkOwner, host: str, port: int, reason: str = "") -> None:
+async def _require(owner: GateOwner, host: str, port: int, reason: str = "") -> None:
     if not (_holds(owner, host, port) or await owner.question(Question("net", _spellings(host, port)[0], reason))):
         raise _Refused
 

@@ -100,7 +100,7 @@ class Confinement:
             if not any(within(name, os.fsdecode(link)) for link in links)
         }
         kept, withheld = environment.without_credentials(environ, self._credential_variables, given["env"], places)
-        variables = environment.for_own_home(kept, settings, own_home, temp)
+        variables = environment.for_own_home(kept, settings, own_home, temp) | environment.for_yarn(kept, places)
         cwd = os.fsencode(places.project)
         writable = [*jail.roots, *jail.free_temp, *jail.guarded_temp, temp, own_home]
         return Plan(

@@ -1,8 +1,10 @@
 """The folders and variables that confined tools start with, and nothing secret among them."""
 
 import ctypes
+import json
 import os
 import re
+import shutil
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -99,3 +101,15 @@ def for_own_home(variables: dict[str, str], settings: HomeSettings, home: str, t
     if os.path.isdir(shared := settings.place_of(GRADLE_CACHE)):
         variables["GRADLE_RO_DEP_CACHE"] = os.path.dirname(shared)
     return variables
+
+
+def for_yarn(variables: Mapping[str, str], places: Places) -> dict[str, str]:
+    """Only where Yarn may be used, and would meet settings that it cannot read."""
+    names = (".npmrc", ".yarnrc", ".yarnrc.yml")
+    if not any(os.path.exists(folder / name) for folder in places.project.parents for name in names):
+        return {}
+    is_installed = any(shutil.which(name, path=variables.get("PATH")) for name in ("yarn", "yarnpkg"))
+    if not (is_installed or os.path.exists(places.project / "yarn.lock")):
+        return {}
+    script = json.dumps(str(Path(__file__).with_name("yarn_settings.cjs")), ensure_ascii=False)
+    return {"NODE_OPTIONS": f"{variables.get('NODE_OPTIONS', '')} --require {script}".lstrip()}

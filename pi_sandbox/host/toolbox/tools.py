@@ -94,6 +94,8 @@ class Toolbox:
         self._said: set[str] = set()
         # The calls under way, as a person would know them.
         self._doing: list[str] = []
+        # Hosts and sockets that were allowed once, which is until those calls have ended.
+        self._once: set[str] = set()
         self._job_numbers: dict[object, int] = {}
         self._guarded = guarded.Questions(ui, audit, None, may_ask=policy.tool_exceptions)
         self.description = access if self._confined or access == "full" else "unconfined"
@@ -148,6 +150,8 @@ class Toolbox:
             raise ToolError(str(error) + self._reports.take()) from None
         finally:
             self._doing.remove(doing)
+            if not self._doing:
+                self._once.clear()
         if result.content and isinstance(first := result.content[0], TextContent) and (notes := self._reports.take()):
             result.content[0] = TextContent(first.text + notes)
         return result
@@ -226,7 +230,7 @@ class Toolbox:
     def holds(self, permission: str) -> bool:
         from pi_sandbox.access.allowances import Allowance
 
-        return self._allowed.holds(Allowance(*permission.split(":", 1)))
+        return permission in self._once or self._allowed.holds(Allowance(*permission.split(":", 1)))
 
     async def question(self, question: Question) -> bool:
         from pi_sandbox.access.allowances import Allowance
@@ -237,6 +241,8 @@ class Toolbox:
                 wanted = Allowance(question.kind, question.value)
                 if denied := await self._allowed.ask(wanted, doing, question.reason):
                     self._reports.denied(wanted, denied)
+                elif not self._allowed.holds(wanted):
+                    self._once.add(f"{question.kind}:{question.value}")
                 return not denied
             if refusal := await self._guarded.ask(question, self._gates.run, doing):
                 self.refusal(refusal)
