@@ -14,14 +14,16 @@ Handler = Callable[[str], Awaitable[None]]
 class Command(NamedTuple):
     description: str
     run: Handler
+    # A pattern for the arguments with which it removes or overwrites something without a question.
+    destructive: str | None
 
 
 class Commands(dict[str, Command]):
     """By name, without the slash."""
 
-    def add(self, name: str, description: str, run: Handler) -> None:
+    def add(self, name: str, description: str, run: Handler, destructive: str | None = None) -> None:
         """It runs at once, also while the agent works. An abort cancels it."""
-        self[name] = Command(description, run)
+        self[name] = Command(description, run, destructive)
 
 
 def split_command(text: str) -> tuple[str, str] | None:

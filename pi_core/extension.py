@@ -91,6 +91,10 @@ class Extension(Protocol):
         """Whether a step that changes data fails when this extension gives no answer."""
 
     @property
+    def permissions(self) -> Sequence[str]:
+        """Those that it holds now."""
+
+    @property
     def lacking(self) -> Sequence[str]:
         """The permissions that it has been refused and still does not hold."""
 

@@ -154,6 +154,7 @@ async def assemble(
             audit=audit,
             watchdog=Watchdog(),
             environ=environ,
+            proxy_environ=outside,
             credential_variables=models.credential_variables(),
             scratch=scratch,
             unconfined=config.unconfined,
@@ -176,9 +177,11 @@ async def assemble(
         )
         login.register(agent)
         agent.commands.add("diff", "Show what the last run changed", changes.diff)
-        agent.commands.add("undo", "Take back what the last run changed", changes.undo)
-        agent.commands.add("jobs", "List or stop background commands", toolbox.jobs_command)
-        agent.commands.add("sandbox", "Show or revoke what the tools are allowed", toolbox.sandbox_command)
+        agent.commands.add("undo", "Take back what the last run changed", changes.undo, destructive="--yes")
+        agent.commands.add("jobs", "List or stop background commands", toolbox.jobs_command, destructive="stop")
+        agent.commands.add(
+            "sandbox", "Show or revoke what the tools are allowed", toolbox.sandbox_command, destructive="revoke"
+        )
         try:
             yield agent, supervisor
         finally:

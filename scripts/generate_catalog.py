@@ -28,7 +28,7 @@ console.log(JSON.stringify(builtinProviders().map(({ id, name }) => ({
 FIRST = ["anthropic", "openai", "google", "openrouter", "groq", "deepseek"]
 # Subscriptions, and providers with no chat model in a protocol of ours.
 LEFT_OUT = {"github-copilot", "openai-codex", "google-ai-ultra", "radius", "typesafe"}
-VARIABLES = {"anthropic": ["ANTHROPIC_API_KEY"], "amazon-bedrock": ["AWS_BEARER_TOKEN_BEDROCK"]}
+VARIABLES = {"anthropic": ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"], "amazon-bedrock": ["AWS_BEARER_TOKEN_BEDROCK"]}
 UNUSED_FIELDS = {"id", "provider", "type", "inputLimits"}
 
 

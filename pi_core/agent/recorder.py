@@ -7,12 +7,14 @@ from msgspec.structs import replace
 from pi_core.abort import Signal
 from pi_core.agent.bus import EventBus
 from pi_core.agent.conversation import Conversation
+from pi_core.agent.toolcalls import Answer
 from pi_core.dispatch import Outcome
 from pi_core.errors import UserError
 from pi_core.events import MessageEndEvent, MessageStartEvent
 from pi_core.messages import AssistantMessage, Message, TextContent, ToolResultMessage
 
 M = TypeVar("M", bound=Message)
+_NOT_KEPT = "This call ended, but the agent was killed before its output could be checked and stored."
 
 
 class Recorder:
@@ -33,6 +35,15 @@ class Recorder:
         self._conversation.session.append_message(outcome.event.message)
         self._bus.publish(outcome.event)
         return outcome
+
+    def keep_pending(self, reply_id: str, answer: Answer) -> None:
+        """Save a result that waits for its siblings. Its output is left out if a redactor may yet change it."""
+        result = answer.as_message()
+        if any("steer" in one.permissions and one not in answer.reviewers for one in self._bus.handling("message_end")):
+            if answer.duration_ms is None:
+                return
+            result = replace(result, content=[TextContent(_NOT_KEPT)], details=None)
+        self._conversation.session.keep_pending(reply_id, result)
 
     async def recover(self) -> None:
         """Store the tool results that a killed process left pending."""

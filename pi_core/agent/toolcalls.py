@@ -1,7 +1,7 @@
 """A reply's tool calls: checked one by one, run side by side, answered in the order they were made."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import anyio
@@ -19,6 +19,7 @@ from pi_core.events import (
     ToolExecutionUpdateEvent,
     ToolResultEvent,
 )
+from pi_core.extension import Extension
 from pi_core.messages import ToolCall, ToolResultMessage, ms_since, text_of
 from pi_core.tool import Tool, ToolError, ToolResult, ToolSpec, text_result
 
@@ -29,6 +30,8 @@ class Answer(Struct):
     call: ToolCall
     result: ToolResult
     duration_ms: int | None
+    # The extensions whose `tool_result` handlers gave the result its content.
+    reviewers: Sequence[Extension] = ()
 
     def as_message(self) -> ToolResultMessage:
         call, result = self.call, self.result
@@ -65,11 +68,14 @@ class ToolCalls:
             call, started = calls[number], time.monotonic()
             result = await self._execute(tools[call.name], call, arguments, signal)
             duration = ms_since(started)
-            await end(number, await self._review(call, arguments, result, signal), duration)
+            result, reviewers = await self._review(call, arguments, result, signal)
+            await end(number, result, duration, reviewers)
 
-        async def end(number: int, result: ToolResult, duration: int | None = None) -> None:
+        async def end(
+            number: int, result: ToolResult, duration: int | None = None, reviewers: Sequence[Extension] = ()
+        ) -> None:
             call = calls[number]
-            answers[number] = Answer(call, result, duration)
+            answers[number] = Answer(call, result, duration, reviewers)
             if on_answer:
                 on_answer(answers[number])
             await self._bus.emit(ToolExecutionEndEvent(call.id, call.name, result, result.is_error, duration), signal)
@@ -129,14 +135,14 @@ class ToolCalls:
 
     async def _review(
         self, call: ToolCall, arguments: dict[str, Any], result: ToolResult, signal: Signal
-    ) -> ToolResult:
+    ) -> tuple[ToolResult, list[Extension]]:
         event = ToolResultEvent(call.id, call.name, arguments, result.content, result.is_error, result.details)
         outcome = await self._bus.ask(event, signal)
         if outcome.failure:
             withheld = f"The tool ran, but its result was withheld. {outcome.failure}"
-            return _error(ABORTED if signal.aborted else withheld)
-        event = outcome.event
-        return replace(result, content=event.content, details=event.details, is_error=event.is_error)
+            return _error(ABORTED if signal.aborted else withheld), []
+        event, reviewers = outcome.event, [extension for extension, _ in outcome.results]
+        return replace(result, content=event.content, details=event.details, is_error=event.is_error), reviewers
 
 
 def _error(text: str) -> ToolResult:

@@ -61,8 +61,6 @@ class Toolset:
         choice = self.choice
         known = [*self.builtin, *(name for extension in self._extensions.active for name in extension.tools)]
         named = dict.fromkeys([*(choice.only or ()), *choice.added, *choice.excluded])
-        # An MCP server's tools are not known until it has connected.
-        named = {pattern: None for pattern in named if not pattern.startswith("mcp__")}
         return [pattern for pattern in named if not any(fnmatchcase(name, pattern) for name in known)]
 
     def set_active(self, names: Iterable[str]) -> None:

@@ -70,7 +70,7 @@ class Turns:
         session, several = self._conversation.session, len(calls) > 1
 
         def keep(answer: Answer) -> None:
-            session.keep_pending(reply.entry_id, answer.as_message())
+            self._recorder.keep_pending(reply.entry_id, answer)
 
         answers = await self._calls.answer(calls, signal, reply.veto, keep if several else None)
         results = Results([], [], not all(answer.result.terminate for answer in answers))

@@ -18,7 +18,7 @@ _MAX_KEY_LENGTH = 16_384
 
 def register(agent: Agent) -> None:
     agent.commands.add("login", "Store a provider's API key", partial(_login, agent))
-    agent.commands.add("logout", "Remove a stored API key", partial(_logout, agent))
+    agent.commands.add("logout", "Remove a stored API key", partial(_logout, agent), destructive=r"\S")
 
 
 async def _login(agent: Agent, typed: str) -> None:

@@ -6,11 +6,17 @@ from pi_core.frontends.base import Start
 from pi_core.frontends.headless import Headless
 from pi_core.messages import AssistantMessage, failed
 from pi_core.text import plain, visible
-from pi_core.ui import TextKind
+from pi_core.ui import ExtensionFailure, TextKind
 
 
 class PrintMode(Headless):
     _quitting = False
+    # The cause of the last failure of an extension, which has been printed.
+    _reported: str | None = None
+
+    def report(self, failure: ExtensionFailure) -> None:
+        super().report(failure)
+        self._reported = failure.cause
 
     def quit(self) -> None:
         self._quitting = True
@@ -55,5 +61,6 @@ class PrintMode(Headless):
             return bool(self.agent.failure)
         cut_off = "The answer is incomplete: the model reached its output limit. Ask for less at a time."
         cause = cut_off if reply.stop_reason == "length" else reply.error_message
-        self.notify(None, cause or f"The request ended early ({reply.stop_reason}).", "error")
+        if not (cause and self._reported and cause.endswith(self._reported)):
+            self.notify(None, cause or f"The request ended early ({reply.stop_reason}).", "error")
         return True

@@ -26,7 +26,7 @@ def choose_model(
 ) -> tuple[Model | None, ThinkingLevel]:
     """The command line's choice, else the session's, else the settings'. With none, `models.why_none` says why."""
     model, level = None, None
-    models.usual_levels = settings.model_thinking_levels
+    models.usual_levels, models.default_level = settings.model_thinking_levels, settings.default_thinking_level
     if asked.model or asked.provider:
         model, level = models.resolve(asked.model, asked.provider, asked.thinking)
         models.named_by_user = True
@@ -40,8 +40,8 @@ def choose_model(
     if model and (caveat := models.caveat(model)):
         ui.notify(None, caveat, "warning")
     stored = next((known for known in get_args(ThinkingLevel) if known == session.thinking_level), None)
-    preferred = models.usual_level(model) if model else None
-    return model, asked.thinking or level or stored or preferred or settings.default_thinking_level or "medium"
+    preferred = models.usual_level(model) if model else models.default_level
+    return model, asked.thinking or level or stored or preferred or "medium"
 
 
 def resumed_model(models: Models, saved: tuple[str, str], current: Model | None) -> tuple[Model | None, str | None]:

@@ -115,7 +115,7 @@ class Connections:
             raise ProviderError(str(error)) from None
         pool = httpcore.AsyncConnectionPool(
             ssl_context=tls_context() if parts.scheme == "https" else None,
-            proxy=_through(proxy) if proxy else None,
+            proxy=through(proxy) if proxy else None,
             max_connections=None,
             network_backend=Network(),
             keepalive_expiry=_KEEP_ALIVE_SECONDS,
@@ -136,7 +136,7 @@ async def _send_on_live_connection(
     return await pool.handle_async_request(request())
 
 
-def _through(proxy: Proxy) -> httpcore.Proxy:
+def through(proxy: Proxy) -> httpcore.Proxy:
     login = (proxy.login[0].encode(), proxy.login[1].encode()) if proxy.login else None
     return httpcore.Proxy(str(proxy), auth=login, ssl_context=tls_context() if proxy.scheme == "https" else None)
 

@@ -66,8 +66,9 @@ class Models:
         self.why_none = NO_MODEL_HELP
         # The script that `replay:FILE` last named, for tests to inspect.
         self.replay: Replay | None = None
-        # The user's thinking level for each model, by "provider/id".
+        # The user's thinking level for each model, by "provider/id", and for the others.
         self.usual_levels: Mapping[str, ThinkingLevel] = {}
+        self.default_level: ThinkingLevel | None = None
         self._patterns: list[str] = []
         self._favourites: dict[Match, ThinkingLevel | None] = {}
 
@@ -175,7 +176,7 @@ class Models:
         return self._route(model).model if model.provider in self._providers else model
 
     def usual_level(self, model: Model) -> ThinkingLevel | None:
-        return self.usual_levels.get(f"{model.provider}/{model.id}")
+        return self.usual_levels.get(f"{model.provider}/{model.id}", self.default_level)
 
     def thinking_levels(self, model: Model) -> list[ThinkingLevel]:
         return self._route(model).thinking_levels if model.provider in self._providers else ["off"]

@@ -26,6 +26,8 @@ NO_SUBSCRIPTIONS = "Subscription sign-in, such as Claude Pro or Max, ChatGPT or 
 _PLACEHOLDER = r"\{([A-Z_]+)\}"
 # An entry of models.json for one of these takes images unless it says otherwise.
 _TAKE_IMAGES = ("anthropic", "openai", "google")
+# A company's gateway takes this as a bearer token. Other programs find that gateway in ANTHROPIC_BASE_URL.
+_GATEWAY_TOKEN = "$ANTHROPIC_AUTH_TOKEN"
 # The others take a bearer token.
 _KEY_HEADERS = {
     "anthropic-messages": "x-api-key",
@@ -93,6 +95,11 @@ class RemoteProvider(Provider):
         only_usual = len(sources) == len(self._variables) and not any(map(self._environ.get, self._variables))
         return None if not sources or (only_usual and cloud_named(self.name)) else sources[0]
 
+    @property
+    def _uses_gateway_token(self) -> bool:
+        """Not where the user's files name the variable as a key."""
+        return self._key == _GATEWAY_TOKEN and _GATEWAY_TOKEN not in (self.stored_key, self._config.get("apiKey"))
+
     def account(self, route: Route | None = None) -> Account:
         headers = (route.config if route else self._config).get("headers", {})
         in_header = any(name.lower().endswith(("authorization", "api-key")) for name in headers)
@@ -134,7 +141,7 @@ class RemoteProvider(Provider):
             key = await secrets.resolve(source, self._environ, what, once=source == self.stored_key)
             if self.name == "cloudflare-ai-gateway":
                 headers["cf-aig-authorization"] = f"Bearer {key}"
-            elif route.model.api in _KEY_HEADERS:
+            elif route.model.api in _KEY_HEADERS and not self._uses_gateway_token:
                 headers[_KEY_HEADERS[route.model.api]] = key
             if not headers or self._config.get("authHeader"):
                 headers["authorization"] = f"Bearer {key}"
@@ -215,6 +222,8 @@ class RemoteProvider(Provider):
             return f'The "baseUrl" of the {where} holds a password. Move it to "apiKey" or "headers".'
         if "{" in rest and (unset := re.search(_PLACEHOLDER, rest)):
             return f"The address of {self.name} needs the variable {unset[1]}. Export it and start again."
+        if self._environ.get("ANTHROPIC_BASE_URL") and "baseUrl" not in self._config and self._uses_gateway_token:
+            return f'ANTHROPIC_AUTH_TOKEN is for ANTHROPIC_BASE_URL, so make that the "baseUrl" of the {where}.'
         return self.key_problem()
 
     @cached_property

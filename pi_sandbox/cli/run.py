@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from pi_core.agent.agent import Agent
 from pi_core.errors import UserError
+from pi_core.events import Event
 from pi_core.extension import FlagSpec
 from pi_core.frontends.attachments import first_prompts
 from pi_core.frontends.base import Frontend, Prompt
@@ -109,6 +110,23 @@ def _frontend(options: argparse.Namespace, places: Places, tool_access: str) -> 
     return PrintMode()
 
 
+def _note_unknown_tools(agent: Agent) -> None:
+    """The tools of MCP servers are known only when the first run starts, which waits for them."""
+
+    def note(of_servers: bool) -> None:
+        for name in agent.toolset.unknown_names():
+            if ("mcp" in name or name == "tool_search") == of_servers:
+                agent.ui.notify(None, f"No tool matches {name!r}. Check --tools and --exclude-tools.", "warning")
+
+    def hear(event: Event) -> None:
+        if event.type == "agent_start":
+            unsubscribe()
+            note(of_servers=True)
+
+    note(of_servers=False)
+    unsubscribe = agent.subscribe(hear)
+
+
 def _note_unmet_looks(agent: Agent, options: argparse.Namespace) -> None:
     if options.tui_mode == "fullscreen":
         agent.ui.notify(None, "There is no fullscreen mode. The conversation stays in the terminal's own scrollback.")
@@ -144,8 +162,7 @@ async def _serve(
                 agent.set_session_name(options.name)
             await agent.lifecycle.start()
             if options.tools or options.exclude_tools:
-                for name in agent.toolset.unknown_names():
-                    agent.ui.notify(None, f"No tool matches {name!r}. Check --tools and --exclude-tools.", "warning")
+                _note_unknown_tools(agent)
             if agent.ui.mode == "tui":
                 _note_unmet_looks(agent, options)
             gc.freeze()

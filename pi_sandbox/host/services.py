@@ -21,6 +21,8 @@ class Services(Struct, frozen=True, kw_only=True):
     audit: Audit
     watchdog: Watchdog
     environ: Mapping[str, str]
+    # The same with the `httpProxy` setting, for finding the user's proxy.
+    proxy_environ: Mapping[str, str]
     # The variables that hold the providers' keys.
     credential_variables: Collection[str]
     # Holds each worker's temp folder, and is removed at exit.

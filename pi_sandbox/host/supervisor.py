@@ -88,7 +88,12 @@ class Supervisor(ExtensionHost):
         agent.commands.pop("mcp", None)
         if any("mcp" in extension.commands for extension in loaded):
             return []
-        agent.commands.add("mcp", "MCP servers: status, login, logout, reconnect", partial(self._run_mcp, agent.ui))
+        agent.commands.add(
+            "mcp",
+            "MCP servers: status, login, logout, reconnect",
+            partial(self._run_mcp, agent.ui),
+            destructive="logout",
+        )
         if not (plans := await admission.servers(agent.ui, trusted)):
             return []
         from pi_sandbox.host.mcp.extension import ServerExtension

@@ -245,5 +245,5 @@ def test_the_budget_counts_dollars_once_installed(make_rig):
     (rig.agent / "models.json").write_text(json.dumps(models))
     assert rig.cli("install", "budget", "--yes")[0] == 0
     status, _, err = rig.run("-p", "go", "--budget-dollars", "5")
-    assert (status, len(rig.model.requests)) == (1, 2) and "$6.00 of $5.00" in err
+    assert (status, len(rig.model.requests)) == (1, 2) and err.count("$6.00 of $5.00") == 1
     assert ".py" not in err and "Error" not in err

@@ -169,3 +169,13 @@ def test_events_do_not_depend_on_how_they_are_cut(ending, cuts):
     edges, events = [0, *sorted(cuts), len(stream)], Events()
     found = [event for start, end in pairwise(edges) if stream[start:end] for event in events.feed(stream[start:end])]
     assert (found, events.last_id, events.retry_seconds) == ([" a\u2028\nb\n".encode()], "7", 0.5)
+
+
+def test_a_server_is_reached_through_the_users_proxy(make_rig, site):
+    rig = make_rig(*calls("echo"))
+    (rig.agent / "settings.json").write_text(json.dumps({"httpProxy": f"http://me:pw@127.0.0.1:{site.server_port}"}))
+    address = f"127.0.0.2:{site.server_port}"  # Only the proxy, which plays the server too, listens on that port.
+    configure(rig, t={"url": f"http://{address}/mcp"})
+    assert results(rig) == (["echo {}"], "")
+    headers = {name.lower(): value for name, value in dict(site.seen)["tools/call"].items()}
+    assert (headers["host"], headers["proxy-authorization"]) == (address, "Basic bWU6cHc=")

@@ -216,3 +216,9 @@ def test_a_projects_script_is_pinned_and_runs_in_its_virtualenv(make_rig):
     assert results(rig) == (["content", "Permission denied"], "")
     write(rig.project / "tools/server.py", SCRIPT.read_text() + "# changed")
     assert "has changed" in results(rig)[1]
+
+
+def test_a_misspelt_tool_of_a_server_is_pointed_out(rig):
+    configure(rig, t=stdio(rig))
+    _, said = results(rig, "--exclude-tools", "mcp__t__echo,mcp__t__ehco,*mcp__t__env")
+    assert said.count("No tool matches") == 1 and "'mcp__t__ehco'" in said

@@ -36,6 +36,7 @@ def start(folder, settings=None, auth=None, providers=None, session=None, enviro
         ({"settings": {"defaultModel": "no-such-model"}}, "No model matches"),
         ({"settings": {"defaultProvider": "openai", "enabledModels": ["groq/*"]}}, "OPENAI_API_KEY"),
         ({"settings": {"enabledModels": ["openai/*"]}}, "enabledModels"),
+        ({"environ": {"ANTHROPIC_AUTH_TOKEN": "t", "ANTHROPIC_BASE_URL": "http://127.0.0.1"}}, '"baseUrl"'),
         ({"models": ["anthropic/*"]}, "--models"),
         ({"session": ("anthropic", "m"), "settings": {"defaultProvider": "groq"}}, "session's model anthropic/m"),
         ({"session": ("replay", "script.json")}, "session's model"),
@@ -99,3 +100,18 @@ def test_a_trusted_project_that_asks_for_another_provider_gets_neither(make_rig)
     assert (status, rig.model.requests) == (1, []) and "ask for the provider office" in err
     assert rig.cli("-p", "private", "--no-approve")[:2] == (0, "untrusted\n")
     assert rig.run("-p", "private", "--approve")[:2] == (0, "named\n")
+
+
+def test_each_model_brings_its_thinking_level(rig):
+    providers = json.loads((rig.agent / "models.json").read_text())
+    providers["providers"]["scripted"]["models"] = [{"id": name, "reasoning": True} for name in ("m", "deep", "other")]
+    write(rig.agent / "models.json", json.dumps(providers))
+    levels = {"scripted/m": "low", "scripted/deep": "high"}
+    write(rig.agent / "settings.json", json.dumps({"modelThinkingLevels": levels, "defaultThinkingLevel": "minimal"}))
+    rpc = Rpc(rig)
+    for name, level in (("deep", "high"), ("m", "low"), ("other", "minimal")):
+        since = len(rpc.records)
+        rpc.send({"type": "set_model", "provider": "scripted", "modelId": name})
+        rpc.until(lambda record: record.get("command") == "set_model", since)
+        rpc.send({"type": "get_state"})
+        assert rpc.until(lambda record: record.get("command") == "get_state", since)["data"]["thinkingLevel"] == level

@@ -104,3 +104,15 @@ async def test_the_flag_beats_auth_json_which_beats_models_json(connect, tmp_pat
 async def test_a_bad_key_is_explained_and_not_shown(connect, value, cause):
     error = await connect(provider={"apiKey": value}, environ=PATH).fail()
     assert cause in str(error) and "lines-of-key" not in str(error)
+
+
+@pytest.mark.parametrize(
+    ("key", "sent"),
+    [({}, {"authorization": "Bearer gateway-token"}), ({"ANTHROPIC_API_KEY": "key"}, {"x-api-key": "key"})],
+)
+async def test_a_gateways_token_goes_as_a_bearer(connect, key, sent):
+    environ = {"ANTHROPIC_AUTH_TOKEN": "gateway-token", **key}
+    line = connect(api="anthropic-messages", name="anthropic", provider={"apiKey": ""}, environ=environ)
+    await line.ask()
+    assert {name: value for name, value in line.headers.items() if name in ("authorization", "x-api-key")} == sent
+    assert "gateway-token" in line.models.secrets()

@@ -101,6 +101,12 @@ class Tty:
             self.see("shell command, outside")
         self.press(line.removeprefix("!") + "\r")
 
+    def type(self, line):
+        """As a person does, who presses Enter once the text is there."""
+        self.press(line)
+        self.see(f"> {line}")
+        self.press("\r")
+
     def ask(self, prompt, answer):
         self.enter(prompt)
         self.see(answer)

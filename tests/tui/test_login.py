@@ -16,7 +16,7 @@ def test_a_first_run_logs_in_and_out_with_no_restart(make_rig, open_tty):
     assert (rig.agent / "auth.json").stat().st_mode & 0o777 == 0o600
     holders = [path.name for path in rig.root.rglob("*") if path.is_file() and b"sk-typed" in path.read_bytes()]
     assert holders == ["auth.json"] and b"sk-typed" not in tty.raw + rig.model.requests[1][1]
-    tty.enter("/logout scripted")
+    tty.type("/logout scripted")
     tty.see("Removed the stored key")
     tty.enter("again")
     tty.see("There is no API key for scripted")

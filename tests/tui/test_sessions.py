@@ -107,5 +107,6 @@ def test_export_and_flags_about_looks(make_rig, open_tty):
     tty = open_tty(rig, "--tui-mode", "fullscreen", "--use-theme", "absent")
     tty.see("no fullscreen mode", "absent was not found")
     tty.ask("about apples", "reply1")
-    tty.ask("/export page.html", "Saved as page.html")
+    tty.type("/export page.html")
+    tty.see("Saved as page.html")
     assert "about apples" in (rig.project / "page.html").read_text()

@@ -145,3 +145,30 @@ def test_a_wrong_key_is_named(tmp_path, value):
     write(tmp_path / "keybindings.json", json.dumps({"app.exit": value}))
     with pytest.raises(UserError, match=r"keybindings.json: .* is no key for app.exit"):
         load_keymap(tmp_path)
+
+
+def test_a_line_that_comes_with_its_end_does_no_harm_unasked(rig, open_tty):
+    source = """
+        # /// script
+        # [tool.pi]
+        # permissions = [%s]
+        # ///
+        def setup(pi):
+            pi.register_command("%s", handler=lambda args, ctx: ctx.ui.notify("It ran"))
+        """
+    rig.extension("ship.py", source % ('"run:git"', "ship"))
+    rig.extension("greet.py", source % ("", "greet"))
+    (rig.agent / "auth.json").write_text('{"groq": {"type": "api_key", "key": "k"}}')
+    tty = open_tty(rig)
+    for line in ("/logout groq", "/undo --yes", "/export a.html", "/sandbox revoke all", "/mcp logout a", "/ship"):
+        tty.press(f"{line}\r\r")
+        tty.answer("This was pasted", "\x1b")
+        tty.until(lambda: "This was pasted" not in tty.visible)
+        tty.see(f"> {line}")
+        tty.press("\x15")
+        tty.until(lambda line=line: f"> {line}" not in tty.visible)
+    assert "groq" in (rig.agent / "auth.json").read_text() and "It ran" not in tty.visible
+    tty.ask("/greet", "It ran")
+    tty.ask("/sandbox", "Tool access")
+    tty.type("/logout groq")
+    tty.see("Removed the stored key")

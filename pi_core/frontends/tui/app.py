@@ -80,7 +80,7 @@ class Terminal(View):
 
     async def send(self, draft: Draft, delivery: Delivery = "steer") -> None:
         """Text that could not be sent goes back to the editor."""
-        text = draft.text if draft.origin != "pasted" else await self._vet_paste(draft.text)
+        text = await self._vet_paste(draft.text) if await self._is_pasted(draft) else draft.text
         if text is None:
             self.editor.put_back(draft.text, pasted=True)
             return
@@ -105,6 +105,14 @@ class Terminal(View):
             if name not in self.agent.commands:
                 self.editor.put_back(text)
             raise
+
+    async def _is_pasted(self, draft: Draft) -> bool:
+        """Scripts also send a line and its end at once, so that counts only for a command that could do harm."""
+        if draft.origin == "pasted" or not (draft.sudden and (command := split_command(draft.text))):
+            return draft.origin == "pasted"
+        if command[0] not in commands.BUILTINS:
+            await self.started.wait()  # Its owner may not have loaded yet.
+        return commands.is_destructive(self.agent, *command)
 
     async def _vet_paste(self, text: str) -> str | None:
         """What to send for a draft that starts with pasted text, or None. Several lines are always a message."""

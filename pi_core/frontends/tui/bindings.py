@@ -26,7 +26,7 @@ class Bindings:
     def __init__(self, view: View, send: Callable[[Draft, Delivery], Awaitable[None]], clipboard: Clipboard) -> None:
         self._view, self._send, self._clipboard = view, send, clipboard
         self._last = ("", -math.inf)
-        self._twice = False
+        self._twice = self._sudden = False
 
     def press(self, key: Key) -> None:
         view, now = self._view, time.monotonic()
@@ -54,7 +54,7 @@ class Bindings:
         """Gives the key back when it is for an extension's editor."""
         view = self._view
         keymap, menu = view.keymap, view.editor.menu is not None
-        action = keymap.action(key, menu=menu)
+        action, self._sudden = keymap.action(key, menu=menu), key.sudden
         view.display.refresh()
         if action == "app.interrupt" and not menu and view.extension_editor.takes(key):
             return key
@@ -74,7 +74,7 @@ class Bindings:
         if time.monotonic() < view.draft_set_at + SETTLE_SECONDS:
             view.flash = "an extension has just changed the draft"
         elif view.editor.enter() and (draft := view.editor.take()).text:
-            view.agent.spawn(self._send, draft, delivery)
+            view.agent.spawn(self._send, draft._replace(sudden=self._sudden), delivery)
 
     def escape(self) -> None:
         view = self._view

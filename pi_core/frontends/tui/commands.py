@@ -26,12 +26,21 @@ class Builtin(NamedTuple):
     help: str
     run: Callable[[View, str], Awaitable[None]]
     works_while_starting: bool = False
+    destructive: str | None = None
 
 
 def register(view: View) -> None:
     """So that the agent knows their names, and runs those that are given on the command line."""
     for name, builtin in BUILTINS.items():
-        view.agent.commands.add(name, builtin.help, partial(builtin.run, view))
+        view.agent.commands.add(name, builtin.help, partial(builtin.run, view), builtin.destructive)
+
+
+def is_destructive(agent: Agent, name: str, arguments: str) -> bool:
+    """Whether the command may, without a question, do something that cannot be taken back."""
+    if command := agent.commands.get(name):
+        return bool(command.destructive and re.search(command.destructive, arguments))
+    found = agent.prompts.extension_commands().get(name)
+    return bool(found and any(held.startswith(("write:", "run:", "net:")) for held in found[0].permissions))
 
 
 def choices(agent: Agent) -> list[Choice]:
@@ -167,7 +176,7 @@ BUILTINS = {
     "name": Builtin("Name this session", session_commands.name),
     "session": Builtin("Show this session's file, size and cost", session_commands.describe),
     "copy": Builtin("Copy the last answer", session_commands.copy),
-    "export": Builtin("Save this conversation as a web page", session_commands.export),
+    "export": Builtin("Save this conversation as a web page", session_commands.export, destructive=r"\S"),
     "compact": Builtin("Summarise the older conversation, with instructions if you give any", _compact),
     "extensions": Builtin("Inspect, restart or disable extensions", extension_manager.manage, True),
     "reload": Builtin("Read settings, extensions, skills, prompts and themes again", _reload),

@@ -28,6 +28,8 @@ class Draft(NamedTuple):
     text: str
     origin: Literal["typed", "pasted", "foreign"] = "typed"
     images: tuple[ImageContent, ...] = ()
+    # Whether it came at once with its line end, and so may have been pasted.
+    sudden: bool = False
 
 
 class Editor:

@@ -31,6 +31,8 @@ class Key(NamedTuple):
 
     name: str
     data: str
+    # A line end that came in one read with text before it: from a script, or from a paste that is not bracketed.
+    sudden: bool = False
 
 
 def canonical(name: str) -> str:
@@ -82,8 +84,11 @@ class KeyDecoder:
                     self._pasted = []
                 else:
                     key = _key(match[0])
-                    sudden = key.name == "text" and "!" in key.data and not (key.data == "!" and match[0] == data)
-                    keys.append(key._replace(name="paste") if sudden else key)
+                    if key.name == "text" and "!" in key.data and not (key.data == "!" and match[0] == data):
+                        key = key._replace(name="paste")
+                    elif key.name == "enter" and any(earlier.name == "text" for earlier in reversed(keys)):
+                        key = key._replace(sudden=True)
+                    keys.append(key)
         return keys
 
     def flush(self) -> list[Key]:

@@ -2,20 +2,22 @@
 
 import zlib
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import anyio
 import httpcore
 
 from pi_core.errors import UserError
-from pi_core.providers.http import NETWORK_ERRORS, describe, tls_context
+from pi_core.providers.http import NETWORK_ERRORS, describe, through, tls_context
+from pi_core.providers.proxy import Proxy, proxy_for
 from pi_core.text import one_line
 from pi_sandbox.host.brokers.http_addresses import CheckedNetwork
 from pi_sandbox.host.brokers.http_checks import check, host_name
 from pi_sandbox.host.brokers.http_secrets import Mask
 from pi_sandbox.host.brokers.streams import Stream, Streams
 from pi_sandbox.host.caller.grants import Grants
-from pi_sandbox.host.network.addresses import Resolver, look_up
+from pi_sandbox.host.network.addresses import PROXIED_LOOK_UP_SECONDS, Resolver, literal, look_up
+from pi_sandbox.trust.permissions import DEFAULT_PORTS
 from pi_sandbox.wire.requests import HttpHead, HttpOpen
 
 MAX_STREAMS = 32
@@ -76,12 +78,15 @@ class HttpBroker:
         environ: Mapping[str, str],
         streams: Streams,
         record: Callable[[str], None],
+        proxy_environ: Mapping[str, str] | None = None,
         *,
         resolve: Resolver = look_up,
     ) -> None:
         self._grants, self._environ, self._streams = grants, environ, streams
-        self._record, self._resolve = record, resolve
-        self._pools: dict[str, httpcore.AsyncConnectionPool] = {}
+        self._record, self._resolve, self._proxy_environ = record, resolve, proxy_environ or {}
+        self._pools: dict[tuple[str, Proxy | None], httpcore.AsyncConnectionPool] = {}
+        # The names and ports that have been checked for use through the proxy.
+        self._proxied: set[tuple[str, int]] = set()
 
     async def open(self, asked: HttpOpen, hidden: Collection[str] = ()) -> HttpHead:
         """`hidden` are secrets that the host itself has put in the request, to be masked in the response."""
@@ -96,7 +101,7 @@ class HttpBroker:
         streams.add(asked.stream, body := _Body())
         async with streams.using(asked.stream):
             self._record(summary)
-            return await body.open(self._pool(request.url.scheme.decode()), request, mask)
+            return await body.open(await self._pool(request.url), request, mask)
 
     async def look_up(self, name: str) -> list[str]:
         self._record(f"look-up of {(host := host_name(name))}")
@@ -110,15 +115,26 @@ class HttpBroker:
         while self._pools:
             await self._pools.popitem()[1].aclose()
 
-    def _pool(self, scheme: str) -> httpcore.AsyncConnectionPool:
-        if scheme not in self._pools:
-            self._pools[scheme] = httpcore.AsyncConnectionPool(
+    async def _pool(self, url: httpcore.URL) -> httpcore.AsyncConnectionPool:
+        scheme, host = url.scheme.decode(), url.host.decode()
+        port, network = url.port or DEFAULT_PORTS[scheme], CheckedNetwork(self._grants, scheme, self._resolve)
+        proxy = proxy_for(scheme, host, port, self._proxy_environ)
+        if proxy and not literal(host) and (host, port) not in self._proxied:
+            found: list[str] = []
+            with anyio.move_on_after(PROXIED_LOOK_UP_SECONDS), suppress(OSError):
+                found = await self._resolve(host, port)
+            if found:
+                await network.check(host, port, found)
+            self._proxied.add((host, port))
+        if (scheme, proxy) not in self._pools:
+            self._pools[scheme, proxy] = httpcore.AsyncConnectionPool(
                 ssl_context=tls_context() if scheme == "https" else None,
                 max_connections=MAX_STREAMS,
                 keepalive_expiry=30,
-                network_backend=CheckedNetwork(self._grants, scheme, self._resolve),
+                proxy=through(proxy) if proxy else None,
+                network_backend=None if proxy else network,
             )
-        return self._pools[scheme]
+        return self._pools[scheme, proxy]
 
 
 def _is_compressed(response: httpcore.Response) -> bool:

@@ -24,6 +24,15 @@ class CheckedNetwork(httpcore.AsyncNetworkBackend):
     def __init__(self, grants: Grants, scheme: str, resolve: Resolver) -> None:
         self._grants, self._scheme, self._resolve = grants, scheme, resolve
 
+    async def check(self, host: str, port: int, answers: list[str]) -> list[str]:
+        """Those of a name's addresses that may be used."""
+
+        async def ask(address: str) -> None:
+            what = f"A request to {host}, which leads to the non-public address {address},"
+            await self._grants.require(Need(f"net:{authority(address, port, self._scheme)}", what, lasting=True))
+
+        return await permitted(answers, lambda address: self._grants.held.allows_host(address, port, self._scheme), ask)
+
     async def connect_tcp(
         self,
         host: str,
@@ -32,16 +41,12 @@ class CheckedNetwork(httpcore.AsyncNetworkBackend):
         local_address: str | None = None,
         socket_options: Iterable[Any] | None = None,
     ) -> httpcore.AsyncNetworkStream:
-        async def ask(address: str) -> None:
-            what = f"A request to {host}, which leads to the non-public address {address},"
-            await self._grants.require(Need(f"net:{authority(address, port, self._scheme)}", what, lasting=True))
-
         # An address in the URL itself has been checked with the request.
-        allowed, held = [host], self._grants.held
+        allowed = [host]
         if not literal(host):
             if not (answers := await self._resolve(host, port)):
                 raise httpcore.ConnectError(f"{host} has no address")
-            allowed = await permitted(answers, lambda address: held.allows_host(address, port, self._scheme), ask)
+            allowed = await self.check(host, port, answers)
         *earlier, last = allowed
         network: Any = httpcore.AnyIOBackend()
         for address in earlier:

@@ -60,6 +60,10 @@ class SandboxedExtension:
         return self._failures.must_answer
 
     @property
+    def permissions(self) -> list[str]:
+        return list(self.caller.grants.held)
+
+    @property
     def lacking(self) -> Sequence[str]:
         return self.caller.grants.lacking
 
@@ -146,7 +150,7 @@ class SandboxedExtension:
     def health(self) -> Health:
         pid, caller, events = self.runner.pid, self.caller, self._events
         memory, cpu = memory_and_cpu(pid) if pid else (0, 0.0)
-        permissions, latency = list(caller.grants.held), events.median_seconds * 1000
+        permissions, latency = self.permissions, events.median_seconds * 1000
         return Health(
             self.state, self.plan.origin, permissions, pid, memory, cpu, events.calls, latency, caller.log.text()
         )

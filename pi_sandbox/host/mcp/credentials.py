@@ -91,7 +91,7 @@ class Credentials:
 
         services = self._services
         why_not = partial(first_need.why_not, self._plan, policy=services.policy, places=services.places)
-        return Web(self._server.url, services.environ, why_not, partial(self._reporter.record, "http"))
+        return Web(self._server.url, services.proxy_environ, why_not, partial(self._reporter.record, "http"))
 
     async def _resolve(self, value: str, name: str) -> str:
         """The entry was admitted only with a grant for each variable and command that it names."""

@@ -13,6 +13,8 @@ _NAT64 = ip_network("64:ff9b::/96")
 # Counted as global by some versions of Python: protocol ranges, tunnels, and Azure's host service.
 _SPECIAL = [ip_network(n) for n in ("192.0.0.0/24", "192.88.99.0/24", "168.63.129.16/32", "2002::/16", "2001::/23")]
 _MAX_ADDRESSES = 8
+# Where all goes through a proxy, this machine may have no name server to answer.
+PROXIED_LOOK_UP_SECONDS = 1
 
 
 def is_public(address: IPv4Address | IPv6Address) -> bool:

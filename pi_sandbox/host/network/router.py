@@ -28,8 +28,6 @@ _AUTHORITIES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")
 _LOCALHOST = ("127.0.0.1", "::1")
 # The jail's own listener may close at any time, and another program take its port.
 _BRIEFLY = 0.25
-# Where all goes through a proxy, this machine may have no name server to answer.
-_PROXIED_LOOK_UP_SECONDS = 1
 
 Listeners = Callable[[], Awaitable[list[Listening]]]
 
@@ -90,7 +88,7 @@ class Router:
         if addresses.literal(host):
             return await self._through(proxy) if proxy else Route(addresses=[host], port=port)
         if proxy:
-            with anyio.move_on_after(_PROXIED_LOOK_UP_SECONDS), suppress(OSError):
+            with anyio.move_on_after(addresses.PROXIED_LOOK_UP_SECONDS), suppress(OSError):
                 found = await self._resolve(host, port)
         elif not (found := await self._resolve(host, port)):
             raise UserError("the name has no address")

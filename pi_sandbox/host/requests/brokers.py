@@ -108,4 +108,6 @@ class BrokerRequests:
         from pi_sandbox.host.brokers.http import HttpBroker
 
         record = partial(self._caller.reporter.record, "http")
-        return HttpBroker(self._caller.grants, self._services.environ, self.streams, record)
+        # A proxy hides the address that a name leads to. An MCP server has one URL, and the user has approved it.
+        proxy_environ = self._services.proxy_environ if self._caller.server else None
+        return HttpBroker(self._caller.grants, self._services.environ, self.streams, record, proxy_environ)
