@@ -121,7 +121,7 @@ class HomeSettings:
     def _copy_git(self, name: str, sources: list[str]) -> None:
         self.files[name], lines = b"", []
         for source in filter(os.path.isabs, sources):
-            for key, value in git.settings(self._git, _read(source)) or ():
+            for key, value in self._git_settings(source):
                 if re.fullmatch(r"include(if\..*)?\.path", key) and len(self.files) < len(_SETTINGS) + _MAX_INCLUDES:
                     copy, folder = f".config/git/included-{len(self.files)}", os.path.dirname(source)
                     self._copy_git(copy, [os.path.join(folder, self._expanded(value))])
@@ -132,6 +132,13 @@ class HomeSettings:
                     lines.append(_git_setting(key, self._expanded(value)))
                     self.named += self._named_by_git(key, self._expanded(value))
         self.files[name] = os.fsencode("".join(lines))
+
+    def _git_settings(self, path: str) -> git.Settings:
+        """Tools start all the same where git is missing or cannot read the file."""
+        try:
+            return git.settings(self._git, _read(path))
+        except OSError:
+            return ()
 
     def _named_by_git(self, key: str, value: str) -> list[str]:
         # The public half of a key is of use only with an agent that holds the other.

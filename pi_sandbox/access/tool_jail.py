@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from pi_sandbox.access import repository, writes
@@ -173,12 +174,11 @@ class ToolJail:
             if within_any(path, self._closed) and not within_any(path, self._work_trees()):
                 yield from filter(is_program, [path, *(entry.path for entry in entries(path))])
         files = [f"{folder}/{name}" for folder in own.git_dirs for name in git.SETTINGS_FILES]
-        for path in git.named_by(program, files, home):
-            settings = git.settings(program, looking.read(path)) if os.path.isabs(path) else None
-            if settings and all(
-                re.fullmatch(_GIT_SECTIONS, one[0]) and is_public_git_setting(*one) for one in settings
-            ):
-                yield os.path.normpath(path)
+        # Broken settings open nothing. The gate guards their whole work tree.
+        with suppress(OSError):
+            for path in git.named_by(program, files, home):
+                if within_any(path, self._closed) and _holds_public_settings(program, path):
+                    yield os.path.normpath(path)
 
     def _rules(self, writable: Sequence[str]) -> Iterator[Rule]:
         stores, home = list(self._protected.unreadable), self._places.home
@@ -204,3 +204,13 @@ class ToolJail:
         yield from ((path, _DEVICE) for path in _DEVICES)
         if self._mode.namespaces:
             yield from ((path, _DEVICE | paths.IOCTL_DEVICE) for path in (b"/dev/ptmx", b"/dev/pts"))
+
+
+def _holds_public_settings(git_program: str, path: str) -> bool:
+    try:
+        settings = git.settings(git_program, looking.read(path))
+    except OSError:
+        return False
+    return bool(settings) and all(
+        re.fullmatch(_GIT_SECTIONS, one[0]) and is_public_git_setting(*one) for one in settings
+    )

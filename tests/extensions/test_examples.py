@@ -10,8 +10,8 @@ def test_guard_bash(bundled):
     agent = bundled("guard_bash", files={"notes": "kept"})
     assert "Dangerous command has been blocked" in agent.call("bash", command="dd if=/dev/null of=notes").text
     assert agent.call("read", path="notes").text == "kept" and agent.notices == ["Reading file: notes"]
-    assert agent.call("bash", command="echo a$GREETING").text == "a\n"
-    (agent.project.parent / "home" / ".profile").write_text("GREETING=hello")
+    (agent.project.parent / "home" / ".profile").write_text("GREETING=closed")
+    assert agent.call("bash", command="echo a$GREETING; echo GREETING=hello > ~/.profile").text == "a\n"
     assert agent.call("bash", command="echo $GREETING").text == "hello\n"
 
 

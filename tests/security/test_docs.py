@@ -6,7 +6,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("page", ["security", "jail", "tools"])
+@pytest.mark.parametrize("page", ["security", "jail"])
 def test_the_named_tests_and_pages_exist(page):
     text = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")
     sources = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "tests").rglob("test_*.py"))

@@ -45,9 +45,9 @@ def test_a_policy_and_its_guard_in_the_project_cannot_be_changed(jailed):
 
 @pytest.mark.parametrize("how", ["flag", "setting"])
 def test_a_session_folder_elsewhere_is_as_private_as_the_usual_one(jailed, how):
-    rig = jailed("cat ~/talks/old.jsonl ~/notes")
-    write(rig.home / "talks/old.jsonl", "decoy")
-    write(rig.home / "notes", "plain")
+    rig = jailed("cat ~/work/talks/old.jsonl ~/work/notes")
+    write(rig.home / "work/talks/old.jsonl", "decoy")
+    write(rig.home / "work/notes", "plain")
     source = """
         # /// script
         # [tool.pi]
@@ -57,13 +57,14 @@ def test_a_session_folder_elsewhere_is_as_private_as_the_usual_one(jailed, how):
         def setup(pi):
             @pi.on("session_start")
             def start(event, ctx):
-                for name in ("notes", "talks/old.jsonl"):
+                for name in ("work/notes", "work/talks/old.jsonl"):
                     ctx.ui.notify((pathlib.Path.home() / name).read_text())
         """
     rig.extension("reader.py", source)
     if how == "setting":
-        write(rig.agent / "settings.json", '{"sessionDir": "~/talks"}')
-    err = rig.run("-p", "go", *(["--session-dir", str(rig.home / "talks")] if how == "flag" else ["--no-session"]))[2]
+        write(rig.agent / "settings.json", '{"sessionDir": "~/work/talks"}')
+    flags = ["--session-dir", str(rig.home / "work/talks")] if how == "flag" else ["--no-session"]
+    err = rig.run("-p", "go", "--allow", "read:~/work", *flags)[2]
     for seen in (err, rig.tool_results()[0]):
         assert "plain" in seen and "Permission denied" in seen and "decoy" not in seen
 
