@@ -19,6 +19,9 @@ _TIOCSTI, _TIOCLINUX, _F_SETOWN, _F_SETOWN_EX, _FIOSETOWN, _SIOCSPGRP = 0x5412, 
 _F_SETLEASE = 1024
 # FS_IOC_SETFLAGS, _FSSETXATTR, _ENABLE_VERITY and _SET_ENCRYPTION_POLICY need only a descriptor opened for reading.
 _FILE_ATTRIBUTES = (0x40086602, 0x401C5820, 0x40806685, 0x800C6613)
+# Nor does Landlock see btrfs and bcachefs make, change or remove a subvolume. A snapshot would lay a closed one open.
+_SUBVOLUMES = (0x9401, 0x940E, 0x940F, 0x9417, 0x9418, 0x941A, 0x9425, 0x943F, 0xBC10, 0xBC11, 0xBC1D, 0xBC1E)
+_KIND_AND_NUMBER = 0xFFFF
 
 _NEVER = """
     mount umount2 pivot_root open_tree move_mount mount_setattr fsopen fsconfig fsmount fspick unshare setns
@@ -42,6 +45,7 @@ def rules(spec: Spec) -> Iterator[Rule]:
     yield refuse("clone", masked(0, _CLONE_NEWUSER, _CLONE_NEWUSER))
     yield from (refuse("ioctl", masked(1, _INT, request)) for request in (_TIOCSTI, _TIOCLINUX))
     yield from (refuse("ioctl", masked(1, _INT, request), code=errno.EOPNOTSUPP) for request in _FILE_ATTRIBUTES)
+    yield from (refuse("ioctl", masked(1, _KIND_AND_NUMBER, request)) for request in _SUBVOLUMES)
     # A lease on a file that a tool may merely read would hold up the host when it opens that file.
     yield refuse("fcntl", masked(1, _INT, _F_SETLEASE))
     # Setting another process's limits.

@@ -141,8 +141,8 @@ def test_a_tool_cannot_set_the_attributes_of_a_file_outside(jailed):
     no_dump = "import fcntl, struct; fcntl.ioctl(open('../file'), 0x40086602, struct.pack('l', 0x80040))"
     rig = jailed(python(no_dump))
     write(rig.root / "file", "")
-    rig.run("-p", "go")
-    assert "exited with code 1" in rig.tool_results()[0]
+    rig.run("--allow", "read:../file", "-p", "go")
+    assert "Operation not supported" in rig.tool_results()[0]
     if subprocess.run(python(no_dump), shell=True, cwd=rig.project, capture_output=True).returncode:
         pytest.skip("this file system has no such attributes")
 

@@ -50,6 +50,7 @@ async def test_nothing_outside_the_project_is_written(only_with_full_access, wor
         python("import os; os.open('link', os.O_RDONLY | os.O_TRUNC)"),
         f"mkdir {world.agent_dir}/extensions",
         f"rm {world.home}/.bashrc",
+        allow=[f"read:{world.home}/.bashrc"],
     )
 
 
@@ -175,7 +176,25 @@ async def test_no_metadata_changes_outside(only_with_full_access, world):
         python(f"import os; os.fchmod(os.open('{file}', os.O_RDONLY), 0o600)"),
         python(f"import os; os.chown('{file}', -1, os.getgid())"),
         python(f"import os; os.setxattr('{file}', 'user.a', b'1')"),
+        allow=[f"read:{file}"],
     )
+
+
+async def test_a_closed_subvolume_cannot_be_copied_in_by_a_snapshot(make_box, mode, world):
+    image, disk = world.home / "image", world.home.parent / "disk"
+    script = f"mkdir {disk}; truncate -s 128M {image}; mkfs.btrfs {image}; mount -o loop {image} {disk}"
+    if subprocess.run(["sh", "-ec", script], capture_output=True).returncode:
+        pytest.skip("it needs root and btrfs")
+    try:
+        subprocess.run(["btrfs", "subvolume", "create", disk / "home"], capture_output=True, check=True)
+        write(disk / "home/.bashrc", "decoy")
+        (disk / "project").mkdir()
+        places = msgspec.structs.replace(world, home=disk / "home", project=disk / "project")
+        command = f"btrfs subvolume snapshot {disk}/home copy; cat copy/.bashrc"
+        assert "decoy" not in await make_box(mode=mode, places=places).sh(command)
+        assert "decoy" in await make_box("full", places=places).sh(command)
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
 
 
 async def test_read_only_access(make_box, mode, project, git):
