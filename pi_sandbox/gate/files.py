@@ -13,7 +13,7 @@ import time
 from pi_sandbox.gate.call import AT_FDCWD, PROCEED, Call, Entry, Handover, Result, Target, Unresolved, Wait, failure
 from pi_sandbox.gate.drafts import Drafts
 from pi_sandbox.gate.guards import Area, Guard, Kind, Place
-from pi_sandbox.gate.looking import MAX_BYTES, MAX_LINKS, has_other_names
+from pi_sandbox.gate.looking import MAX_BYTES, MAX_LINKS, has_lost_name, has_other_names
 from pi_sandbox.gate.rules import Rules
 from pi_sandbox.kernel import libc, seccomp
 from pi_sandbox.kernel.paths import entries
@@ -194,6 +194,8 @@ class Files:
         # A second name would be a way round the guard, or round the journal.
         if not place or source.area != place.area or source.guard:
             raise failure(errno.EXDEV)
+        if has_lost_name(old.path, old.status) and not rules.guards.is_contained(old.path, old.status):
+            raise failure(errno.ENOENT)
         if stat.S_ISLNK(old.status.st_mode):
             rules.check_link(entry, place, old.link_text())
         rules.check_new(entry, place)

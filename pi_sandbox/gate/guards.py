@@ -8,7 +8,7 @@ from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
 from pi_sandbox.gate import git
-from pi_sandbox.gate.looking import exists, has_other_names, names_of
+from pi_sandbox.gate.looking import exists, has_lost_name, has_other_names, names_of
 from pi_sandbox.gate.references import References
 from pi_sandbox.kernel.paths import entries, within, within_any
 from pi_sandbox.wire.jobs import GateSpec
@@ -145,6 +145,8 @@ class Guards:
         """Whether writing to this file changes nothing that is guarded or outside, through a hard link."""
         if not has_other_names(path, status) or (status.st_dev, status.st_ino) in self._contained:
             return True
+        if has_lost_name(path, status):
+            return False  # The journal may keep this very file, for undo to put back.
         names = names_of(status, list(filter(None, (self._journal, self.root_of(path)))))
         if len(names) < status.st_nlink or any(self.place(*os.path.split(name)).guard for name in names):
             return False

@@ -66,9 +66,16 @@ def follow(path: str) -> tuple[str, list[str]]:
     return real or "/", links
 
 
+def has_lost_name(path: str, status: os.stat_result) -> bool:
+    """`path` is the kernel's for an open file, which says so. A real name can end in the same words."""
+    try:
+        return path.endswith(" (deleted)") and not os.path.samestat(os.lstat(path), status)
+    except OSError:
+        return True
+
+
 def has_other_names(path: str, status: os.stat_result) -> bool:
-    """`path` is the kernel's for an open file, which says so if the file has lost that name."""
-    return status.st_nlink > (0 if path.endswith(" (deleted)") else 1)
+    return status.st_nlink > (0 if has_lost_name(path, status) else 1)
 
 
 def names_of(status: os.stat_result, roots: list[str]) -> list[str]:

@@ -11,7 +11,7 @@ from pi_sandbox.gate import git
 from pi_sandbox.gate.approvals import Approvals
 from pi_sandbox.gate.call import Entry, Target, Wait, failure
 from pi_sandbox.gate.guards import GIT_MARKS, HOOKS_FOLDERS, Area, Guard, Guards, Kind, Place, is_obeyed
-from pi_sandbox.gate.looking import MAX_BYTES, exists, follow, read
+from pi_sandbox.gate.looking import MAX_BYTES, exists, follow, has_lost_name, read
 from pi_sandbox.kernel.paths import within
 from pi_sandbox.undo.journal import Journal
 from pi_sandbox.undo.records import open_folder
@@ -50,13 +50,13 @@ class Rules:
     # The journal.
 
     def record(self, place: Place, path: str, status: os.stat_result | None) -> None:
-        if place.area is Area.JOURNALED:
+        if place.area is Area.JOURNALED and not (status and has_lost_name(path, status)):
             self._journal.before(path, status)
 
     def record_loss(self, place: Place, path: str, status: os.stat_result, handle: str, *, in_place: bool) -> None:
         """The content at `handle` is about to change, or to lose this name."""
         if place.area is Area.JOURNALED:
-            self._journal.before(path, status)
+            self.record(place, path, status)
             if copy := self._journal.keep(status, handle, in_place=in_place):
                 raise Wait(lambda: asyncio.wrap_future(copy))
 
@@ -72,7 +72,7 @@ class Rules:
     def record_link(self, place: Place, old: Target, new: Entry) -> None:
         if place.area is Area.JOURNALED:
             self._journal.before(new.path, None)
-            if old.status.st_nlink:
+            if not has_lost_name(old.path, old.status):
                 self._journal.before(old.path, old.status)
                 self._journal.note_name(old.path, old.status)
             self._journal.note_name(new.path, old.status)

@@ -68,7 +68,7 @@ class Recorded:
         """The file that holds this content. A link to a file that had other names may have changed since."""
         with suppress(OSError):
             found = os.lstat(path := f"{self.folder}/files/{state.key}")
-            if (found.st_size, found.st_mtime_ns) == (state.size, state.modified):
+            if stat.S_ISREG(found.st_mode) and (found.st_size, found.st_mtime_ns) == (state.size, state.modified):
                 return path
         return None
 

@@ -13,7 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from pi_sandbox.kernel.paths import entries
 from pi_sandbox.undo import records, writers
@@ -29,6 +29,8 @@ SMALL_BYTES, _EXTRA_BYTES = 1 << 20, 256 << 20
 _QUICK_BYTES = 2 << 20
 _MAX_NAMES = 16
 _FICLONE = 0x40049409
+# The coarsest step of any file system's clock.
+_TICK_NS = 2_000_000_000
 
 
 class Journal:
@@ -48,12 +50,14 @@ class Journal:
         self._wanted: set[str] = set()
         self._linked: set[str] = set()
         self._copying: dict[str, Future[None]] = {}
+        # By key: such content that may have been changed in place, and its change time if any write would move that.
+        self._opened: dict[str, int | None] = {}
 
     def begin(self, run: Run | None) -> None:
         """After `seal`. With None nothing is recorded."""
         if self._log:
             os.close(self._log.fd)
-        self._run, self._log = run, None
+        self._run, self._log, self._opened = run, None, {}
         self._sealed, self._names, self._wanted, self._linked, self._copying = {}, {}, set(), set(), {}
 
     def before(self, path: str, status: os.stat_result | None) -> None:
@@ -92,8 +96,10 @@ class Journal:
         found = [(root, rest, status) for root in (old, new) if self._run for rest, status in walk(root)]
         for root, rest, status in found:
             self.before(root + rest, status)
-        for root, rest, _ in found:
-            self.before((new if root == old else old) + rest, None)
+        for root, rest, status in found:
+            self.before(path := (new if root == old else old) + rest, None)
+            if status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode):
+                self.note_name(path, status)
 
     def keep(self, status: os.stat_result, source: str, *, in_place: bool) -> Future[None] | None:
         """Follows `before`. If it gives a future, the change has to wait for that."""
@@ -103,13 +109,15 @@ class Journal:
         key = State(0, status.st_ino, status.st_size, status.st_mtime_ns).key
         if copy := self._copying.get(key):
             return None if copy.done() else copy
+        if in_place and (key in self._wanted or key in self._linked):
+            self._opened[key] = status.st_ctime_ns if status.st_ctime_ns < time.time_ns() - _TICK_NS else None
         if key in self._wanted:
             self._wanted.remove(key)
             if not log.reserve(status.st_size, self._max_bytes):
                 return None
             if not in_place:
                 with suppress(OSError):
-                    os.link(source, f"{log.folder}/files/{key}")
+                    os.link(source, f"{log.folder}/files/{key}", follow_symlinks=False)
                     self._linked.add(key)
                     return None
         elif in_place and key in self._linked:
@@ -117,7 +125,7 @@ class Journal:
             self._linked.remove(key)
         else:
             return None
-        return self._copy(key, source, f"{log.folder}/files/{key}", status.st_size)
+        return self._copy(key, source, f"{log.folder}/files/{key}", status)
 
     def keep_now(self, status: os.stat_result, source: str, *, in_place: bool) -> None:
         """As `keep`, for content that must not be lost. Raises OSError."""
@@ -127,10 +135,11 @@ class Journal:
         if status.st_size and not (self._log and os.path.exists(f"{self._log.folder}/files/{key}")):
             raise OSError(errno.ENOSPC, "there is no room to keep what it holds now")
 
-    def _copy(self, key: str, source: str, target: str, size: int) -> Future[None] | None:
+    def _copy(self, key: str, source: str, target: str, status: os.stat_result) -> Future[None] | None:
         def work(fd: int) -> None:
             with suppress(OSError):
-                copy_file(fd, target)
+                if os.path.samestat(os.fstat(fd), status):  # During an undo, a link may have taken its place.
+                    copy_file(fd, target)
             os.close(fd)
             done.set_result(None)
 
@@ -139,7 +148,7 @@ class Journal:
             fd = os.open(source, os.O_RDONLY | os.O_NONBLOCK)
         except OSError:
             return None
-        if size <= _QUICK_BYTES:
+        if status.st_size <= _QUICK_BYTES:
             work(fd)
             return None
         self._copying[key] = done
@@ -164,6 +173,9 @@ class Journal:
         with Survey() as survey:
             for path in paths:
                 if not (state := survey.state(path)) or not state.is_file or state.inode not in held:
+                    if self._opened and state and state.is_file and state.key in self._opened:
+                        _show_change(path, state, self._opened[state.key], f"{self._log.folder}/files/{state.key}")
+                        state = survey.state(path)
                     states[os.fsencode(path)] = self._sealed[path] = state
                     del self._touched[path]
         try:
@@ -209,6 +221,26 @@ class _Log:
                 self._extra += size
         self.used += size
         return True
+
+
+def _show_change(path: str, state: State, changed: int | None, copy: str) -> None:
+    """Content is known by its size and time. If a command has changed it and put those back, the time is moved on."""
+    with suppress(OSError), ExitStack() as stack:
+        stack.callback(os.close, folder := open_folder(os.path.dirname(path)))
+        stack.callback(os.close, fd := os.open(os.path.basename(path), os.O_PATH | os.O_NOFOLLOW, dir_fd=folder))
+        status, handle = os.fstat(fd), f"/proc/self/fd/{fd}"
+        if status.st_ino == state.inode and status.st_ctime_ns != changed and not _have_same_bytes(handle, copy):
+            for step in (1, _TICK_NS):
+                if os.fstat(fd).st_mtime_ns == state.modified:
+                    os.utime(handle, ns=(status.st_atime_ns, state.modified + step))
+
+
+def _have_same_bytes(path: str, other: str) -> bool:
+    with suppress(OSError), open(path, "rb") as one, open(other, "rb") as two:
+        while (piece := one.read(SMALL_BYTES)) == two.read(SMALL_BYTES):
+            if not piece:
+                return True
+    return False
 
 
 def copy_file(source: int, target: str, mode: int = 0o600) -> None:

@@ -14,13 +14,14 @@ from pi_sandbox.undo.plan import Plan
 MAX_NAMED = 20
 _MAX_NAME = 500
 
-# Project files that editors, shells, git and agents run or obey without being asked to.
+# Project files that editors, shells, git and agents run or obey without being asked to, and links in their
+# folders' places.
 _RUN_UNASKED = re.compile(
     r"""(?isx) / (
-        \.pi / (?! .* \.(jsonl|log) $ ) .+  |  \.agents / skills / .+
-      | \.(husky|githooks|claude|cursor|codex|gemini|windsurf|opencode|continue|zed|devcontainer) / .+
-      | \.vscode / (tasks|settings|launch|mcp) \.json  |  [^/]+ \.code-workspace
-      | \.idea / (workspace\.xml | runConfigurations/.+ | watcherTasks\.xml | startup\.xml)
+        \.pi ( / (?! .* \.(jsonl|log) $ ) .+ )?  |  \.agents ( / skills (/.+)? )?
+      | \.(husky|githooks|claude|cursor|codex|gemini|windsurf|opencode|continue|zed|devcontainer) (/.+)?
+      | \.vscode ( / (tasks|settings|launch|mcp) \.json )?  |  [^/]+ \.code-workspace
+      | \.idea ( / (workspace\.xml | runConfigurations (/.+)? | watcherTasks\.xml | startup\.xml) )?
       | \.envrc | \.?mise(\.local)?\.toml | \.mcp\.json | opencode\.jsonc? | \.aider\.conf\.yml
       | \.pre-commit-config\.ya?ml | \.?lefthook(-local)?\.(ya?ml|toml|json)
       | \.exrc | \.nvimrc | \.nvim\.lua | \.lazy\.lua | \.dir-locals\.el

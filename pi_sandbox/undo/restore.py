@@ -76,9 +76,11 @@ class _Restoring:
         with Survey() as survey:
             states = (survey.state(path) for path in restored if path in changes)
             keys = {state.key for state in states if state and state.is_file}
+        # One that the journal had copied has a new inode, and so another key.
+        copied = {old.key for path in restored if path in changes and (old := changes[path].old_content)}
         for folder in (self._files, self._new_files):
             for entry in entries(folder):
-                if entry.name in keys:
+                if entry.name in keys or (entry.name in copied and entry.stat(follow_symlinks=False).st_nlink > 1):
                     os.unlink(entry)
 
     def _each(self, paths: Iterable[str], step: Callable[[str, int, str, Change], None]) -> None:
@@ -116,6 +118,9 @@ class _Restoring:
         try:
             with _writable_folder(os.path.dirname(place)) as folder:
                 _link_or_copy(f"/proc/self/fd/{folder}/{os.path.basename(place)}", f"{self._files}/{old.key}", 0o600)
+            if not self._recorded.kept(old):  # A background command may have put anything there, a link too.
+                os.unlink(f"{self._files}/{old.key}")
+                raise OSError(CHANGED)
         except OSError as error:
             self._fail(path, error)
             self.plan.leave(place, "it was moved from {}, and cannot go back", path)
@@ -175,6 +180,8 @@ class _Restoring:
         if in_place:
             fd = os.open(name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
             with open(fd, "wb") as target, open(kept, "rb") as source:
+                if os.fstat(fd).st_ino != state.inode:
+                    raise OSError(CHANGED)
                 shutil.copyfileobj(source, target)
                 target.truncate()
                 os.utime(fd, ns=(state.modified, state.modified))

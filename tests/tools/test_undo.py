@@ -5,6 +5,7 @@ import os
 import shutil
 import sqlite3
 import subprocess
+import sys
 import time
 from contextlib import closing
 
@@ -39,6 +40,7 @@ async def test_ignored_files_and_the_repository_come_back(make_box, mode, repo, 
     await box.undo()
     assert tree(repo, times=True) == before and "first" in git("log")
     assert "read them again" in box.told[0]
+    assert {(repo / name).stat().st_nlink for name in ("data", ".env")} == {1}
 
 
 async def test_runs_are_undone_one_by_one_and_an_undo_in_turn(box, project):
@@ -118,6 +120,85 @@ async def test_what_other_programs_run_is_shown_after_the_run(make_box, repo, an
     said = box.witness.dialogs[0].message if answer else box.witness.notices[-1]
     assert ".envrc, .pi/extensions/x.py, .vscode/tasks.json" in said
     assert not answer or "+planted" in box.witness.dialogs[0].diff
+
+
+@pytest.mark.parametrize("name", [".vscode", ".claude", ".agents/skills", ".idea/runConfigurations"])
+async def test_a_link_in_place_of_such_a_folder_is_shown_too(box, name):
+    await box.run(f"mkdir -p stuff $(dirname {name}); echo planted > stuff/tasks.json; ln -s $PWD/stuff {name}")
+    assert f"run without asking: {name}." in box.witness.notices[-1]
+
+
+async def test_a_change_that_keeps_the_size_and_time_is_shown_and_undone(box, project):
+    for name in (".envrc", "moved", "same"):
+        write(project / name, "old")
+    before = tree(project, times=True)
+    rewrite = "touch -r {0} ~/time; printf {1} 1<> {0}; touch -r ~/time {0}".format
+    await box.run(rewrite(".envrc", "new"), rewrite("same", "old"), rewrite("moved", "new") + "; mv moved there")
+    assert "run without asking: .envrc" in box.witness.notices[-1]
+    assert tree(project, times=True)["same"] == before["same"]
+    await box.undo()
+    assert tree(project, times=True) == before
+
+
+async def test_a_deleted_file_that_is_still_open_is_no_way_into_the_journal(box, repo, git):
+    git("init", "nested")
+    config = repo / "nested/.git/config"
+    before = config.read_text()
+    script = """
+import os, time
+from contextlib import suppress
+old = os.fstat(fd := os.open("nested/.git/config", os.O_RDONLY))
+os.unlink("nested/.git/config")
+while not os.path.exists("go"):
+    time.sleep(0.01)
+with suppress(OSError):
+    os.link(f"/dev/fd/{fd}", "again", src_dir_fd=fd)
+with suppress(OSError):
+    os.write(os.open(f"/dev/fd/{fd}", os.O_WRONLY), b"#planted")
+with suppress(OSError):
+    os.utime(fd, ns=(old.st_atime_ns, old.st_mtime_ns))
+open("done", "w")
+"""
+    write(repo / "script.py", script)
+    await box.run(f"{sys.executable} script.py > /dev/null 2>&1 & while [ -e {config} ]; do sleep 0.01; done")
+    first = box.gates.run.id
+    await box.run("touch go; until [ -e done ]; do sleep 0.01; done")
+    assert "(deleted)" not in box.witness.notices[-1]
+    await box.undo(f"--yes {first}")
+    assert config.read_text() == before
+
+
+@pytest.mark.parametrize("command", ["mv file there", "seq 9 > file"])
+async def test_a_link_swapped_in_during_an_undo_is_not_followed(box, project, world, monkeypatch, command):
+    """The link and its target pass for the file by their size and time, as a background command could arrange."""
+
+    def swap(path):
+        if not path.is_symlink():
+            was = path.stat()
+            decoy.write_text("decoy".ljust(was.st_size))
+            path.unlink()
+            path.symlink_to(decoy)
+            for one in (path, decoy):
+                os.utime(one, ns=(was.st_atime_ns, was.st_mtime_ns), follow_symlinks=False)
+
+    def then(real, act):
+        return lambda *arguments, **options: (act(), real(*arguments, **options))[1]
+
+    (decoy := world.home / "secret").touch(0o600)
+    write(project / "file", "x" * len(str(decoy)))
+    await box.run(command)
+    if command.startswith("mv"):
+        restoring = restore._Restoring
+        monkeypatch.setattr(restoring, "run", then(restoring.run, lambda: swap(project / "there")))
+        monkeypatch.setattr(restoring, "_clear", then(restoring._clear, lambda: (project / "there").unlink(True)))
+    else:
+        monkeypatch.setattr(os, "link", lambda *_, **__: os.stat("/dev/null/as across disks"))
+        monkeypatch.setattr(Journal, "keep", then(Journal.keep, lambda: swap(project / "file")))
+    await box.undo()
+    assert decoy.stat().st_mode & 0o777 == 0o600
+    assert not [
+        path for path in world.journal.glob("*/files/*") if not path.is_symlink() and "decoy" in path.read_text()
+    ]
 
 
 async def test_a_file_rewritten_alike_is_not_asked_about(make_box, project):
