@@ -19,6 +19,7 @@ from pi_core.text import plain
 from pi_core.tool import BashResult, Progress, ToolError, ToolResult
 from pi_core.tools.inputs import BashInput
 from pi_core.tools.output import Output
+from pi_core.tools.processes import waits_for_keys, with_descendants
 from pi_core.tools.timeouts import timeouts
 
 if TYPE_CHECKING:
@@ -29,6 +30,9 @@ QUIET_SECONDS = 0.1
 LINGER_SECONDS = 10.0
 STILL_RUNNING = "[A background process is still running. What it prints from now on is not shown.]"
 PROGRESS_SECONDS = 0.1
+# A program that is seen waiting for keys at two looks in a row is ended.
+LOOK_SECONDS = 1.5
+NO_KEYS = "[A program waited for keys, and was ended. There is no terminal: edit files with a tool or a script.]"
 # The shells that have not been waited for, by process id.
 running: dict[int, subprocess.Popen[bytes]] = {}
 # Nobody is there to close an editor or a pager, or to type a password.
@@ -125,8 +129,9 @@ async def run_shell(
     loop = asyncio.get_running_loop()
     process, pipe = _start(command, cwd, shell, environ)
     done = asyncio.Event()
-    drained = exited = False
+    drained = exited = is_stuck = False
     chunks, line_ended = 0, True
+    next_look: asyncio.TimerHandle
 
     def readable() -> None:
         nonlocal drained, chunks, line_ended
@@ -159,14 +164,28 @@ async def run_shell(
             on_output(b"\n" * (not line_ended) + STILL_RUNNING.encode() + b"\n")
             done.set()
 
+    def look(waited: set[int]) -> None:
+        nonlocal next_look, is_stuck
+        waiting = set() if exited else set(filter(waits_for_keys, with_descendants([process.pid])))
+        for pid in waiting & waited:
+            with suppress(OSError):
+                os.kill(pid, signal.SIGTERM)
+                is_stuck = True
+        next_look = loop.call_later(LOOK_SECONDS, look, waiting)
+
     loop.add_reader(pipe, readable)
     _when_ended(process, ended)
+    next_look = loop.call_later(LOOK_SECONDS, look, set())
     try:
         await done.wait()
     except BaseException:
         done.set()
         kill_group(process.pid)
         raise
+    finally:
+        next_look.cancel()
+    if is_stuck:
+        on_output(f"\n{NO_KEYS}\n".encode())
     return process.returncode if process.returncode >= 0 else 128 - process.returncode
 
 

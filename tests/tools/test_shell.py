@@ -51,6 +51,13 @@ async def test_no_editor_is_waited_for_but_a_commands_own_is_used(monkeypatch):
     assert await sh(script, timeout=15) == "three Kept\n1 Kept\n"
 
 
+async def test_a_program_that_waits_for_keys_is_ended_and_the_command_goes_on(monkeypatch):
+    monkeypatch.setattr(shell, "LOOK_SECONDS", 0.05)
+    # The first does as vi does.
+    text = await sh("sleep 20 0>&2; echo | sleep 0.3 && echo not ended", timeout=15)
+    assert text.endswith(f"not ended\n\n{shell.NO_KEYS}\n")
+
+
 async def test_a_timeout_stands_still_while_paused():
     earlier = asyncio.create_task(sh("sleep 20", timeout=0.1))
     await asyncio.sleep(0)
