@@ -20,6 +20,7 @@ OPTIONS = {
     "diff": {"--list": "list the runs that changed files"},
     "undo": {"--list": "list the runs that changed files", "--yes": "do not ask", "--redo": "take back the last undo"},
 }
+_NO_RUN = "No run has changed files here. Runs are kept by the folder in which the agent started."
 
 
 class Commands:
@@ -98,12 +99,12 @@ class Commands:
         for folder in self._places.project.parents:
             if history.run_folders(str(replace(self._places, project=folder).journal)):
                 return f"No run was started in this folder. Try again in {report.spelt(str(folder))}."
-        return "No run has changed files here."
+        return _NO_RUN
 
     def _list(self) -> str:
         runs = history.recorded_runs(self._journal)
         lines = [f"{report.heading(found)}: {report.summary(found.changes, self._project)}" for found in runs]
-        return "\n".join(lines) or "No run has changed files here."
+        return "\n".join(lines) or _NO_RUN
 
     def _outcome(self, verb: str, planned: Plan) -> str:
         what = f"the changes to {report.summary(planned.changes, self._project)}" if planned.changes else "nothing"
