@@ -177,7 +177,7 @@ def test_the_commands(rig):
         rig.agent / "mcp.json", '\ufeff{"other": 1, "mcpServers": {"old": {"type": "sse", "url": "http://a.test"}}}\r\n'
     )
     entry = stdio(rig, "--url", "-l")
-    assert "[tools]" in rig.cli("mcp", "add", "t", "--env", "A=b", "--", entry["command"], *entry["args"])[1]
+    assert "[tools]" in rig.cli("mcp", "add", "t", "-e", "A=b", "--", entry["command"], *entry["args"])[1]
     assert rig.cli("mcp", "add", "gone", "--cwd", ".", "no-such-program", "-y")[0] == 0
     saved = json.loads((rig.agent / "mcp.json").read_text())
     assert saved["other"] == 1 and saved["mcpServers"]["t"] == entry | {"env": {"A": "b"}}
@@ -191,6 +191,7 @@ def test_the_commands(rig):
         ["add", "a b", "--", "x"],
         ["add", "x"],
         ["add", "x", "--url", "ftp://a"],
+        ["add", "x", "https://a.test/mcp"],
         ["remove", "x"],
         ["login", "t"],
     ):
@@ -213,7 +214,8 @@ def test_a_projects_script_is_pinned_and_runs_in_its_virtualenv(make_rig):
     write(rig.project / "tools/server.py", SCRIPT.read_text())
     configure(rig, t={"command": ".venv/bin/python", "args": ["tools/server.py", "{}"]}, project=True)
     assert rig.cli("trust", "--yes")[0] == 0
-    assert results(rig) == (["content", "Permission denied"], "")
+    found, said = results(rig)
+    assert found == ["content", "Permission denied"] and "pi-sandbox grant mcp.t read:.env" in said
     write(rig.project / "tools/server.py", SCRIPT.read_text() + "# changed")
     assert "has changed" in results(rig)[1]
 

@@ -24,6 +24,22 @@ def test_a_changed_tool_stays_off_until_it_is_accepted(rig, open_tty):  # noqa: 
     assert rig.tool_results()[1] == "echo {}" and results(rig)[1] == ""
 
 
+def test_a_refused_read_is_asked_about_at_the_start_and_in_a_call(rig, open_tty):  # noqa: F811
+    for name in ("my settings.json", "my notes.txt"):
+        write(rig.project / name, "{}")
+    entry = stdio(rig)
+    write(script := rig.root / "server.py", f"open('my settings.json')\n{script.read_text()}")
+    configure(rig, t=entry)
+    play(rig, *calls(*[("read", {"path": "my notes.txt"})] * 2), {"text": "the answer"})
+    tty = open_tty(rig)
+    tty.answer("read:my settings.json", "\x1b[B\r")
+    tty.enter("go")
+    tty.answer("read:my notes.txt", "\x1b[B\r")
+    tty.see("the answer")
+    refused, again = rig.tool_results()
+    assert "try again" in refused and again == "{}"
+
+
 def test_it_asks_before_it_writes(rig, open_tty):  # noqa: F811
     for folder in ("data", "other"):
         (rig.project / folder).mkdir()

@@ -25,6 +25,8 @@ _OAUTH = {
 
 def main(argv: list[str]) -> int:
     ours, command = _split(argv) if argv[:1] == ["add"] else (argv or ["list"], [])
+    if len(command) == 1 and command[0].startswith(("http://", "https://")):
+        raise UserError(f"{command[0]} is an address, not a command. Write: pi-sandbox mcp add NAME --url URL")
     arguments = _parser().parse_args(ours)
     if arguments.action == "add":
         _add(arguments, command)
@@ -44,7 +46,8 @@ def _split(argv: list[str]) -> tuple[list[str], list[str]]:
         words += not (is_value or word.startswith("-"))
         if word == "--" or words == 3:
             return argv[:index], argv[index + (word == "--") :]
-        is_value = not is_value and word.startswith("--") and "=" not in word and word != "--local"
+        takes_value = word in ("-e", "-H") or (word.startswith("--") and "=" not in word and word != "--local")
+        is_value = takes_value and not is_value
     return argv, []
 
 
@@ -59,10 +62,10 @@ def _parser() -> argparse.ArgumentParser:
         return one
 
     add = about_one("add", "add or replace a server: NAME -- COMMAND ARGS..., or NAME --url URL").add_argument
-    add("--env", action="append", default=[], metavar="KEY=VALUE", help="a variable for the command")
+    add("-e", "--env", action="append", default=[], metavar="KEY=VALUE", help="a variable for the command")
     add("--cwd", metavar="DIR", help="where the command runs")
     add("--url", help="the address of an HTTP server")
-    add("--header", action="append", default=[], metavar="KEY=VALUE", help="a header for each request")
+    add("-H", "--header", action="append", default=[], metavar="KEY=VALUE", help="a header for each request")
     add("--bearer-token-env-var", metavar="NAME", help="send that variable as the token")
     for option in _OAUTH:
         add(f"--oauth-{option}", type=int if option == "callback-port" else str, metavar="VALUE")

@@ -15,6 +15,7 @@ from pi_sandbox.host.brokers.streams import Stream, Streams
 from pi_sandbox.host.gates import GateOwner
 from pi_sandbox.host.services import Services
 from pi_sandbox.host.watchdog import Meter
+from pi_sandbox.kernel.paths import Rule
 from pi_sandbox.launcher.client import Stream as Stdio
 from pi_sandbox.wire.jobs import Job
 from pi_sandbox.wire.requests import Command, Exec, ExecResult, Exit, Spawn
@@ -111,6 +112,8 @@ class ProgramBroker:
         self._owner = owner
         self._services, self._streams, self._record = services, streams, record
         self._turns = asyncio.Semaphore(EXECS_AT_ONCE)
+        # What the program that was spawned last may reach, if it is confined.
+        self.spawned_rules: Sequence[Rule] | None = None
 
     async def exec(self, request: Exec, jail: ExtensionJail) -> ExecResult:
         """Run it to its end and gather its output."""
@@ -154,6 +157,7 @@ class ProgramBroker:
         )
         for number, stream in zip(numbers, (program, *program.pipes), strict=True):
             streams.add(number, stream)
+        self.spawned_rules = job.spec.rules if job.spec else None
         return await program.started()
 
     async def wait(self, child: int) -> Exit:

@@ -52,9 +52,9 @@ class Caller:
         self.tool_calls: dict[str, RunningCall] = {}
         self.server: ServerState | None = None
         if plan.server:
-            from pi_sandbox.host.mcp import state, writes
+            from pi_sandbox.host.mcp import files, state
 
-            self.gate_owner = owner = writes.ServerWrites(self.gate_owner, self.grants, services.places, self.refuse)
+            self.gate_owner = owner = files.ServerFiles(self.gate_owner, self.grants, services.places, self.refuse)
             self.server = state.ServerState(plan, plan.server, services, ui, self.clock, self.reporter, owner)
         # What takes the updates of each reply that it is giving as a model.
         self.model_streams: dict[int, Callable[[Update], None]] = {}

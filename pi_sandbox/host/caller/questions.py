@@ -48,7 +48,7 @@ class Questions:
         known = permissions.risks(held)
         risks = permissions.risks([*held, permission], is_server=bool(self._plan.server))
         what = one_line(need.what, 600)
-        lines = [f"{what[:1].upper()}{what[1:]} needs the permission {permission}."]
+        lines = [f"{what[:1].upper()}{what[1:]} needs the permission {permission.removesuffix('.')}."]
         if may_hold_rules:
             lines.append("If these are a guard's rules, No lets it run without them. Escape keeps it blocking.")
         lines += [f"! Risk: {risk}." for risk in risks if risk not in known]

@@ -46,7 +46,8 @@ class Reporter:
         elif plan.own and plan.asks and not plan.server:
             remedy += f' (or add "{permission}" to `permissions` in its manifest)'
         self.record("refusal", str(refusal), event=event, permission=permission)
-        self.report(event, words := f"{refusal}. {remedy}")
+        # A second full stop would turn `write:.` into the folder above.
+        self.report(event, words := f"{str(refusal).removesuffix('.')}. {remedy}")
         return words
 
     def record(self, kind: str, detail: str = "", **fields: object) -> None:

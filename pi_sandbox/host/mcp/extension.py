@@ -1,6 +1,7 @@
 """An MCP server as the agent sees it: an extension whose tools are the server's."""
 
 import asyncio
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import count
@@ -29,7 +30,9 @@ from pi_sandbox.wire.mcp import FAILED, request_tool
 WAIT_SECONDS, WAIT_SECONDS_IN_TERMINAL = 30, 10
 # A short timeout for calls need not be enough for a program to start.
 _LEAST_CONNECT_SECONDS = 5
-_NOW_ALLOWED = "[A write was refused during this call. The user has now allowed it, so you can try again.]"
+_NOW_ALLOWED = "[A file was refused during this call. The user has now allowed it, so you can try again.]"
+# To a program that searches for a module, a closed folder looks empty.
+_MISSING = re.compile("denied|no module|cannot find|not found", re.IGNORECASE)
 _DISCONNECT_SECONDS = 1.5
 _AT_END: Mapping[str, Sequence[int]] = {"session_shutdown": (0,)}
 _WHILE_WAITING = {**_AT_END, "before_agent_start": (0,)}
@@ -97,8 +100,8 @@ class ServerExtension(SandboxedExtension):
             self.settled.set()
 
     async def connect_or_report(self) -> None:
-        # Some servers end at once if they cannot write their log or database.
-        while not await self.connect() and await self.mcp.writes.ask_about_refusals():
+        # Some servers end at once if they cannot read their settings or write their log.
+        while not await self.connect() and await self.mcp.files.ask_about_refusals(self.mcp.problem):
             pass
         if self.mcp.link is not Link.CONNECTED and self.state != "disabled" and not self.is_quiet:
             self._ui.notify(None, self._failure(self.mcp.problem, "did not connect"), "warning")
@@ -114,7 +117,10 @@ class ServerExtension(SandboxedExtension):
         except ToolError as error:
             if self.state == "disabled":
                 return False
-            self.mcp.note(Link.FAILED if self.mcp.credentials.challenge is None else Link.NEEDS_SIGN_IN, str(error))
+            problem = str(error)
+            if self.mcp.files.rules is not None and _MISSING.search(problem):
+                problem += f"\nIt runs in a jail. If it lacks a file or folder: pi-sandbox grant {self.name} read:PATH"
+            self.mcp.note(Link.FAILED if self.mcp.credentials.challenge is None else Link.NEEDS_SIGN_IN, problem)
         else:
             self.mcp.note(Link.CONNECTED)
         return self.mcp.link is Link.CONNECTED
@@ -135,7 +141,8 @@ class ServerExtension(SandboxedExtension):
             result = fitted(await self._ask(call_id, method, params, progress, self.mcp.server.timeout))
         except ToolError as error:
             result = text_result(self._failure(str(error), "failed"), is_error=True)
-        if self.mcp.writes.has_refusals and await self.mcp.writes.ask_about_refusals():
+        said = text_of(result.content) if result.is_error else ""
+        if await self.mcp.files.ask_about_refusals(said, params.get("arguments", {}).values()):
             await self.disconnect()
             result.content.append(TextContent(_NOW_ALLOWED))
         return result

@@ -55,6 +55,7 @@ class ServerRequests:
             stderr=request.stderr,
         )
         await self._brokers.spawn(spawn)
+        self._state.files.rules = self._brokers.spawned_rules
 
     async def call(self, request: mcp.CallServer) -> HttpHead:
         """A token that is turned down is refreshed once. The server has not acted, so the request can go again."""

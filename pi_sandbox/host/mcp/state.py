@@ -11,8 +11,8 @@ from pi_core.ui import Dialog, Ui
 from pi_sandbox.host.caller.clock import Clock
 from pi_sandbox.host.caller.reporter import Reporter
 from pi_sandbox.host.mcp.credentials import Credentials
+from pi_sandbox.host.mcp.files import ServerFiles
 from pi_sandbox.host.mcp.review import Change, SeenTools
-from pi_sandbox.host.mcp.writes import ServerWrites
 from pi_sandbox.host.services import Services
 from pi_sandbox.packages.servers import Server
 from pi_sandbox.trust.plan import Plan
@@ -41,9 +41,9 @@ class ServerState:
         ui: Ui,
         clock: Clock,
         reporter: Reporter,
-        writes: ServerWrites,
+        files: ServerFiles,
     ) -> None:
-        self.server, self.writes, self._name = server, writes, plan.name
+        self.server, self.files, self._name = server, files, plan.name
         self.credentials = Credentials(plan, server, services, reporter)
         self.link, self.problem = Link.CONNECTING, ""
         # What may be offered to the model. It is replaced, never changed.

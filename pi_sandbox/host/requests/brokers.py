@@ -1,6 +1,6 @@
 """Requests that the host carries out beyond the jail: the bus, programs and HTTP. Each broker loads at first use."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -14,6 +14,7 @@ from pi_sandbox.host.caller.need import Need
 from pi_sandbox.host.caller.roster import Roster
 from pi_sandbox.host.requests.needs import listening
 from pi_sandbox.host.services import Services
+from pi_sandbox.kernel.paths import Rule
 from pi_sandbox.trust.permissions import Refused
 from pi_sandbox.wire import requests as r
 from pi_sandbox.wire.calls import BusMessage
@@ -56,6 +57,10 @@ class BrokerRequests:
 
     async def spawn(self, request: r.Spawn) -> int:
         return await self._start(partial(self._programs.spawn, request))
+
+    @property
+    def spawned_rules(self) -> Sequence[Rule] | None:
+        return self._programs.spawned_rules
 
     async def _start(self, start: Callable[[ExtensionJail], Awaitable[T]]) -> T:
         """A program that turns out to be a file of the project's also needs `read:` for that file."""

@@ -1,0 +1,74 @@
+"""Asks about the files that an MCP server has not been granted.
+
+For a write in a folder that it was given, the gate holds the call while the user answers. Otherwise the kernel has
+refused by the time that we hear of it, so a yes takes a new start of the server.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+from pi_core.text import one_line
+from pi_sandbox.access.file_grants import why_unreadable
+from pi_sandbox.host.caller.grants import Grants
+from pi_sandbox.host.caller.need import Need, as_granted, write_grant
+from pi_sandbox.host.gate_owner import GateOwner
+from pi_sandbox.host.toolbox.reach import Reach
+from pi_sandbox.kernel.paths import Rule
+from pi_sandbox.places import Places
+from pi_sandbox.trust.permissions import Refused
+from pi_sandbox.wire.gate import Question, Refusal
+
+_MAX_REFUSED = 3
+_DENIED = re.compile("permission denied|eacces", re.IGNORECASE)
+_SCANNED = 4000
+
+
+class ServerFiles:
+    """The owner of a server's gate. What is not about a grant to write goes to the usual owner."""
+
+    def __init__(
+        self, usual: GateOwner, grants: Grants, places: Places, refuse: Callable[[str, Refused], object]
+    ) -> None:
+        self.records_between_runs = usual.records_between_runs
+        self._usual, self._grants, self._places, self._refuse = usual, grants, places, refuse
+        self._refused: list[str] = []
+        # Those of the jail that the server last started in. None for one that is no program, or is not confined.
+        self.rules: Sequence[Rule] | None = None
+
+    async def question(self, question: Question) -> bool:
+        if question.kind != "write":
+            return await self._usual.question(question)
+        return await self._allows(Need(f"write:{question.value}", "changing files there"))
+
+    def holds(self, permission: str) -> bool:
+        return self._usual.holds(permission)
+
+    def refusal(self, refusal: Refusal) -> None:
+        self._usual.refusal(refusal)
+        if refusal.kind == "write" and refusal.value not in self._refused and len(self._refused) < _MAX_REFUSED:
+            self._refused.append(refusal.value)
+
+    async def ask_about_refusals(self, error: str, arguments: Iterable[object] = ()) -> bool:
+        """Whether the user has allowed a write that was refused since the last time, or a read behind this error."""
+        writes, self._refused = self._refused, []
+        held, places = self._grants.held, self._places
+        for path in writes:
+            await self._allows(Need(write_grant(path, places), f"writing {one_line(path, 500)}", lasting=True))
+        for path in () if writes else self._closed_in(error, arguments):
+            await self._allows(Need(f"read:{as_granted(path, places)}", f"reading {one_line(path, 500)}", lasting=True))
+        return self._grants.held != held
+
+    def _closed_in(self, error: str, arguments: Iterable[object]) -> list[str]:
+        """Reads are not trapped. These are the paths that the error names, or else the call, and the jail lacks."""
+        if self.rules is None or not (lines := list(filter(_DENIED.search, error[-_SCANNED:].splitlines()))):
+            return []
+        # Nothing in its own home is ever denied, so that needs no telling apart.
+        reach = Reach(self._places, self.rules, (), (), "/dev/null", ())
+        named = "\n".join(f"denied: {value}" for value in arguments if isinstance(value, str) and value.isprintable())
+        paths = dict.fromkeys(reach.closed_in("\n".join(lines))) or dict.fromkeys(reach.closed_in(named))
+        return [path for path in paths if not why_unreadable(path, self._places)][:_MAX_REFUSED]
+
+    async def _allows(self, need: Need) -> bool:
+        if not (allowed := await self._grants.allows(need)):
+            self._refuse(need.permission.partition(":")[0], need.refusal())
+        return allowed
