@@ -72,11 +72,12 @@ def test_a_changed_dependency_or_a_damaged_cache_is_not_obeyed(rig):
 def test_libraries_load_only_when_used_and_the_transpiler_only_for_new_code(rig):
     head = """
         import { Text } from "@earendil-works/pi-tui";
-        import { AgentSession, truncateHead } from "@earendil-works/pi-coding-agent";
+        import { AgentSession, estimateTokens, truncateHead } from "@earendil-works/pi-coding-agent";
     """
     source = """
         say(ctx, [truncateHead("a").content, Object.keys(require.cache).some((path) => path.endsWith("swc.node"))]);
         if (args) say(ctx, [typeof AgentSession, new Text("hi", 0, 0).render(4)]);
+        if (args) say(ctx, estimateTokens({ role: "user", content: "12345678" }));
         await new Promise(setImmediate);
     """
     tried(rig, command(source, head=head)).close()
@@ -84,6 +85,6 @@ def test_libraries_load_only_when_used_and_the_transpiler_only_for_new_code(rig)
     used = {path.name.partition(".")[0] for path in cache.rglob("*.unit")}
     assert {"tui", "agent-light", "agent"} & used == {"agent-light"}
     prompt(rpc := Rpc(rig), "/try all")
-    assert said(rpc) == [["a", False], ["function", ["hi  "]]]
+    assert said(rpc) == [["a", False], ["function", ["hi  "]], 2]
     assert said(tried(rig, command("say(ctx, 'edited')"))) == ["edited"]
     assert not cache.exists()

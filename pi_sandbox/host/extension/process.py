@@ -1,6 +1,7 @@
 """One worker process, from its fork to the words for how it ended."""
 
 import os
+import re
 import signal
 from collections.abc import Callable
 from typing import Any
@@ -26,6 +27,8 @@ from pi_sandbox.wire.peer import Peer
 YIELD_SECONDS = 1.0
 # A process that waits for a dead disk outlasts its kill, and its callers must not wait with it.
 _REAP_SECONDS = 5.0
+# V8's last words. It then ends by a signal that says nothing of the cause.
+_NODE_OUT_OF_MEMORY = "(?im)^(# )?fatal .*(out of memory|OOM)"
 
 
 class Process(Peer):
@@ -107,7 +110,9 @@ class Process(Peer):
             cause = f"was killed: it {self.violation}"
         elif status is None:
             cause = "closed its pipe, and has not ended yet"
-        elif status == OUT_OF_MEMORY:
+        elif status == OUT_OF_MEMORY or (
+            status < 0 and re.search(_NODE_OUT_OF_MEMORY, self._caller.log.text()[-8000:])
+        ):
             cause = f"ran out of memory (the limit is {self._memory_mb} MB)"
         elif status == NOT_STARTED or self.child.failure:
             cause = f"could not be started: {one_line((self.child.failure or self._caller.log.text())[-600:], 600)}"

@@ -26,9 +26,9 @@ const makeApi = (registry) => ({
     if (Object.hasOwn(settings.events, event)) return registry.subscribe(registry.handlers, event, handler);
     if (event === "context_with_system") return registry.subscribe(registry.handlers, "context", withSystem(handler));
     // Pi takes any name, and its packages listen for other agents' events. With a manifest, it may be a misspelt guard.
-    if (!state.load.asks && !ONLY_WATCHED.includes(event))
-      throw notSupported(`pi.on("${event}")`, "there is no such event");
-    withoutEffect(`pi.on("${event}")`, "there is no such event", "warning");
+    if (ONLY_WATCHED.includes(event)) withoutEffect(`pi.on("${event}")`, "that event is never sent");
+    else if (state.load.asks) withoutEffect(`pi.on("${event}")`, "there is no such event", "warning");
+    else throw notSupported(`pi.on("${event}")`, "there is no such event");
     return () => {};
   },
   registerTool(tool) {

@@ -26,7 +26,18 @@ const whole = (specifier) => `export * from "${specifier}";`;
  */
 async function lazily(files) {
   const entryPoints = files.map((file) => `${AGENT}/dist/${file}.js`);
-  const { metafile } = await esbuild.build({ entryPoints, format: "esm", metafile: true, write: false, outdir: "out" });
+  const { metafile } = await esbuild.build({
+    entryPoints,
+    format: "esm",
+    metafile: true,
+    write: false,
+    outdir: "out",
+    // Only so are the names behind an `export *` listed.
+    bundle: true,
+    platform: "node",
+    packages: "external",
+    logLevel: "error",
+  });
   const getters = Object.values(metafile.outputs).flatMap(({ entryPoint, exports }) =>
     exports.map((name) => `get ${name}() { return require("./${entryPoint}").${name}; }`),
   );
