@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pi_core.errors import UserError
 from pi_sandbox.kernel.paths import within
@@ -50,6 +51,12 @@ class Places(Struct, frozen=True):
     def journal(self) -> Path:
         """What this project's runs changed, for undo."""
         return self.project_state / "undo"
+
+    def is_any_project(self, folder: Path) -> bool:
+        """This one, or another where tools have run, and may have left anything."""
+        if folder == self.project:
+            return True
+        return not self.home.is_relative_to(folder) and replace(self, project=folder).project_state.exists()
 
     def in_project(self, path: str) -> bool:
         """Whether the project's author has a say in what is at this absolute path, by its name or where it leads.

@@ -57,7 +57,9 @@ _GIT_FILES = (
 _MAX_INCLUDES = 32
 # The gate knows the user's proxy, and the user's caches cannot be written.
 _OUT_OF_REACH = r"(?i)^(https?.?)?proxy$|^(cache|store).?(dir|folder)$|^(cache|prefix)$"
-_LOGIN = r"(?<=://)[^\s/]*@"
+# In an address. Conda has its token in the path.
+_LOGIN = r"(?<=://)[^\s/]*@|(?<=\w)/t/[\w-]{8,}(?=/)"
+_XML_SETTING = r"(?s)<([\w.-]+)(?:\s[^<>]*)?>((?:[^<]|<!\[CDATA\[.*?\]\]>)*+)</\1\s*>"
 _SETTING = r"""\s*(?:[#;]\s*)?["']?(.*?)["']?(?:\s*=\s*|:\s+|\s+|$)["']?(.*?)["',]*\s*"""
 
 
@@ -98,7 +100,7 @@ class HomeSettings:
         if name.endswith(".xml"):
             logins = r"(?s)<!--.*?-->|<(servers|proxies)\b.*?</\1\s*>"
             text = re.sub(_LOGIN, "", re.sub(logins, "", text))
-            return re.sub(r"<([\w.-]+)>([^<]*)</\1>", lambda tag: "" if _is_secret(*tag.groups()) else tag[0], text)
+            return re.sub(_XML_SETTING, lambda tag: "" if _is_secret(*tag.groups()) else tag[0], text)
         # A token can go on over several lines.
         text = re.sub(r"""(?s)("{3}|'{3}).*?\1""", '""', re.sub(r"\\\r?\n\s*", "", text))
         return "".join(f"{line}\n" for line in self._public_lines(name, re.sub(_LOGIN, "", text).splitlines()))

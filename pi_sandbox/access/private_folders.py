@@ -8,10 +8,12 @@ import pwd
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 
 from pi_core.manual import docs_folder
 from pi_sandbox.access.system_paths import installation
-from pi_sandbox.gate.looking import read
+from pi_sandbox.gate.looking import follow, read
 from pi_sandbox.kernel.paths import links_in, within, within_any
 from pi_sandbox.places import Places
 
@@ -75,6 +77,7 @@ class OpenPaths:
         # Each by the name under which it was found, with where that leads.
         self.found: dict[str, str] = {}
         self._seen: set[str] = set()
+        self._is_any_project = cache(places.is_any_project)
 
     def add(self, paths: Iterable[str]) -> None:
         for path in paths:
@@ -92,7 +95,16 @@ class OpenPaths:
                 self._add_programs(os.path.normpath(folder))
 
     def resolve(self, path: str) -> str | None:
-        return trusted_target(path, self._untrusted)
+        real = trusted_target(path, self._untrusted)
+        if real and real != path and within_any(real, self._closed):
+            # PATH often leads through another project, such as to its virtualenv, where tools can make links too.
+            try:
+                folders = {folder for link in follow(path)[1] for folder in Path(link).parents}
+            except OSError:
+                return None
+            if any(not within(real, folder) and self._is_any_project(folder) for folder in folders):
+                return None
+        return real
 
     def _add_programs(self, folder: str) -> None:
         self.add([folder])
@@ -125,6 +137,6 @@ class OpenPaths:
                 line.partition("=") for line in os.fsdecode(read(f"{prefix}/pyvenv.cfg")).split("\n")
             ):
                 if key.strip() == "home":
-                    self._add_installation(value.strip())
+                    self._add_installation(os.path.normpath(value.strip()))
         else:
             yield from (f"{prefix}/{part}" for part in _PARTS)

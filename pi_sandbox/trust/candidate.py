@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from pi_core.errors import UserError
 from pi_sandbox.packages.discovery import Found
@@ -101,14 +100,8 @@ class Reader:
         if found.entries:
             paths = [*map(found.entry_key, found.entries), *map(os.path.realpath, found.files)]
         outside = [Path(path) for path in paths if not path.startswith(self._agent_dir)]
-        return found.origin != "policy" and any(self._is_project(folder) for path in outside for folder in path.parents)
-
-    def _is_project(self, folder: Path) -> bool:
-        """This one, or one where tools have run: an edit made there must not take effect unasked from here."""
-        places = self._places
-        if folder == places.project:
-            return True
-        return not places.home.is_relative_to(folder) and replace(places, project=folder).project_state.exists()
+        folders = (folder for path in outside for folder in path.parents)
+        return found.origin != "policy" and any(map(self._places.is_any_project, folders))
 
     def _snapshot(self, found: Found) -> Snapshot:
         if found.root not in self._snapshots:

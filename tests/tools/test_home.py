@@ -72,6 +72,18 @@ async def test_no_link_that_a_tool_can_change_opens_anything(make_box, world, pr
     assert "decoy" not in await box.run("cat bin/secret mine ~/.condarc")
 
 
+async def test_nor_does_a_link_made_in_another_project(make_box, world):
+    write(world.home / "private/secret", "decoy")
+    write(world.home / ".bashrc", "decoy")
+    program((other := world.home / "other") / "bin/tool")
+    (other / "bin/again").symlink_to("../bin/tool")
+    planter = make_box(places=msgspec.structs.replace(world, project=other))
+    assert await planter.works(f"ln -s {world.home}/private .venv && ln -s {world.home}/.bashrc bin/x")
+    box = make_box(environ={"PATH": f"{other}/bin:{os.defpath}", "VIRTUAL_ENV": f"{other}/.venv"})
+    said = await box.sh(f"again; cd {world.home}; cat private/secret .bashrc")
+    assert said.startswith("ran") and "decoy" not in said
+
+
 async def test_links_in_the_tools_home_lead_nobody_astray(make_box, world):
     write(target := world.home / "other/pip.conf", "mine")
     write(world.home / ".pip/pip.conf", "[global]\ntimeout = 1\n")
@@ -101,6 +113,8 @@ async def test_links_in_the_tools_home_lead_nobody_astray(make_box, world):
             ".m2/settings.xml",
             "<a><servers><b>decoy</b></servers><url>https://kept.test</url><db.pass>decoy</db.pass></a>",
         ),
+        (".m2/settings.xml", '<a><url>https://kept.test</url><password a="b"><![CDATA[<decoy]]></password></a>'),
+        (".condarc", "channels:\n  - https://kept.test/t/ab-decoy-1234/private\n"),
         (".gitconfig", '[http "https://a.test"]\nextraHeader = X: decoy\n[user]\nemail = a@kept.test\n'),
         (".gitconfig", '[url "https://decoy@a.test/"]\ninsteadOf = a:\n[github]\ntoken = decoy\nhost = kept.test\n'),
     ],
