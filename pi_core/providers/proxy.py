@@ -34,12 +34,17 @@ def with_proxy_setting(environ: Mapping[str, str], http_proxy: str | None) -> di
 
 def proxy_for(scheme: str, host: str, port: int | None, environ: Mapping[str, str]) -> Proxy | None:
     """None means a direct connection. Looks up no name. Raises UserError if the proxy's address cannot be used."""
-    variable = next((name for name in _VARIABLES[scheme] if _value(environ, name)), None)
     host = host.lower().strip("[]").removesuffix(".")
     exempt = ["localhost", "127.0.0.1", "::1", *re.split(r"[,\s]+", _value(environ, "no_proxy").lower())]
-    if not variable or any(_covers(entry, host, port or _PORTS[scheme]) for entry in exempt if entry):
+    if any(_covers(entry, host, port or _PORTS[scheme]) for entry in exempt if entry):
         return None
-    return _parse(_value(environ, variable), variable.upper())
+    return configured_proxy(scheme, environ)
+
+
+def configured_proxy(scheme: str, environ: Mapping[str, str]) -> Proxy | None:
+    """For the hosts that are not exempt. Raises UserError."""
+    variable = next((name for name in _VARIABLES[scheme] if _value(environ, name)), None)
+    return _parse(_value(environ, variable), variable.upper()) if variable else None
 
 
 def _value(environ: Mapping[str, str], name: str) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import tempfile
 from base64 import b64encode
 from textwrap import dedent
 
@@ -139,9 +140,10 @@ async def test_no_other_call_or_protocol_names_an_address(online, raw_server, mo
             print(attempt(socket().sendmsg, [b"x"], [], MSG_FASTOPEN, to))
             print(attempt(socket().setsockopt, IPPROTO_TCP, 30, 1), attempt(socket, AF_INET, SOCK_STREAM, 262))
             print(attempt(socket().setsockopt, SOL_SOCKET, SO_BINDTODEVICE, b""))
+            print(attempt(socket, AF_INET, SOCK_SEQPACKET))
             print(attempt(lambda: socket(type=SOCK_DGRAM).sendto(b"x", {udp.getsockname()})))
         """
-        refusals = [*["EACCES"] * 3, *["ENOTSUP"] * 3, "EPROTONOSUPPORT", "EPERM"]
+        refusals = [*["EACCES"] * 3, *["ENOTSUP"] * 3, "EPROTONOSUPPORT", "EPERM", "EPERM"]
         assert await run(online(), source) == [*refusals, "done" if mode == "namespaces" else "EACCES"]
         with pytest.raises(BlockingIOError):
             udp.recv(1, socket.MSG_DONTWAIT)
@@ -233,8 +235,10 @@ async def test_a_port_is_the_jails_own_only_while_it_listens_at_that_address(onl
             beside = create_server(("127.0.0.2", {users.port}))
             print(*(attempt(create_connection, ("127.0.0.1", port)) for port in ({port}, {users.port})))
             print(attempt(lambda: create_server({shared.getsockname()}, reuse_port=True)))
+            # The user's programs would try this one first for localhost.
+            print(attempt(lambda: create_server(("::1", {users.port}), family=AF_INET6)))
         """
-        assert await run(box, source) == ["EACCES", "EACCES", "EADDRINUSE"]
+        assert await run(box, source) == ["EACCES", "EACCES", "EADDRINUSE", "EADDRINUSE"]
     assert later.count == users.count == 0
 
 
@@ -243,6 +247,7 @@ async def test_nothing_listens_on_a_providers_port(online):
         port = finder.getsockname()[1]
     listen = python(f"create_server(('', {port}))")
     assert "a model provider is set up there" in await online(providers=[f"http://localhost:{port}/v1"]).sh(listen)
+    assert "your proxy" in await online(outside={"HTTPS_PROXY": f"me:decoy@localhost:{port}"}).sh(listen)
     assert await online().works(listen)
 
 
@@ -267,6 +272,55 @@ async def test_unix_sockets_are_the_jails_own_or_allowed(online, raw_server, wor
     ]
     assert closed.count == hidden.count == 0
     assert not (repo / ".git/hooks/pre-commit").exists()
+
+
+async def test_a_socket_swapped_in_during_a_bind_does_not_pass_for_the_jails_own(online):
+    source = """
+        import contextlib, ctypes
+        os.chdir(FOLDER)
+        theirs, pids = os.stat("theirs"), []
+        for _ in range(2):
+            if not (pid := os.fork()):
+                # A rename that the gate has left to the kernel is made whenever this process next runs.
+                os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+                while True:
+                    with contextlib.suppress(OSError):
+                        os.link("theirs", "spare")
+                    with contextlib.suppress(OSError):
+                        os.rename("spare", "own")
+            pids.append(pid)
+        for _ in range(500):
+            with contextlib.suppress(OSError), socket(AF_UNIX) as own:
+                attempt(os.unlink, "own")
+                own.bind("own")
+        for pid in pids:
+            os.kill(pid, 9)
+        print(attempt(socket(AF_UNIX).connect, "theirs"))
+    """
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp") as folder,
+        socket.create_server(f"{folder}/theirs", family=socket.AF_UNIX),
+    ):
+        assert await run(online(), source.replace("FOLDER", repr(folder))) == ["EACCES"]
+
+
+async def test_a_connection_that_was_begun_for_one_host_serves_no_other(online, raw_server):
+    """The caller's memory changes while the first server, whose queue is full, keeps the gate waiting."""
+    second = raw_server()
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as first, socket.create_connection(first.getsockname()):
+        ports = first.getsockname()[1], second.port
+        source = f"""
+            import ctypes, threading
+            at = lambda port: AF_INET.to_bytes(2, sys.byteorder) + port.to_bytes(2) + inet_aton(ip)
+            ip, sock = gethostbyname("site.test"), socket()
+            address = ctypes.create_string_buffer(at({ports[0]}), 16)
+            threading.Timer(0.5, setattr, [address, "raw", at({ports[1]})]).start()
+            ctypes.CDLL(None).connect(sock.fileno(), address, 16)
+            sock.settimeout(5)
+            print(sock.recv(5).decode())
+        """
+        box = online(*(f"net:{host}:{port}" for host in ("site.test", "localhost") for port in ports))
+        assert await run(box, source) == ["hello"]
 
 
 async def test_the_users_proxy_carries_all_and_its_password_stays_outside(online, raw_server, project):

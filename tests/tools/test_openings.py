@@ -14,6 +14,9 @@ from pi_sandbox.wire.gate import Connect, Listen
 OTHER = [
     hello("other.test"),
     in_records(hello("other.test"), 40),
+    # Servers pass over a warning, and some over other records, before the hello.
+    b"\x15\3\1\0\2\1\x5a" + hello("other.test"),
+    b"\x14\3\3\0\1\1" + hello("other.test"),
     REQUESTS[0],
     b"\r\n\r\nget\t/ http/1.0\nhOST :other.test\n\n",
     b"M1! / HTTP/1.1\r\nHost: other.test\r\n\r\n",
@@ -45,7 +48,7 @@ def look_at(opening, size):
 def test_an_opening_passes_only_if_it_names_no_other_site(size):
     assert all(look_at(opening, size) for opening in SAME)
     for opening in OTHER:
-        with pytest.raises(ValueError, match=r"another site|folded|no plain host|too long"):
+        with pytest.raises(ValueError, match=r"another site|malformed|folded|no plain host|too long"):
             look_at(opening, size)
 
 

@@ -15,6 +15,7 @@ from contextlib import suppress
 
 from pi_sandbox.gate.call import Call, Handover, failure, signed
 from pi_sandbox.kernel import libc, seccomp
+from pi_sandbox.wire.gate import Connect
 
 # Past this, the oldest is taken to have been closed unused.
 MAX_COPIES = 2048
@@ -29,6 +30,7 @@ class Copy:
         self.origin = ""
         # The gate's connection to the server, while `connect` waits for it.
         self.dialing: Future[socket.socket] | None = None
+        self.dialed: Connect | None = None
         self.is_connecting = False
 
 

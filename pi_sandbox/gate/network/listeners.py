@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from pi_sandbox.gate.call import failure
 from pi_sandbox.gate.network import addresses
-from pi_sandbox.gate.network.addresses import ANY, Address
+from pi_sandbox.gate.network.addresses import ANY, LOOPBACK, Address
 from pi_sandbox.wire.gate import Listening
 
 MAX_LISTENERS = 512
@@ -30,7 +30,7 @@ class Listeners:
         self._watched[inode] = listening, watcher
 
     def add_file(self, handle: str) -> None:
-        status = os.fstat(fd := os.open(handle, os.O_PATH | os.O_NOFOLLOW))
+        status = os.fstat(fd := os.open(handle, os.O_PATH))
         self._files[status.st_dev, status.st_ino] = fd
 
     def make_room(self) -> None:
@@ -63,9 +63,14 @@ class Listeners:
         return [*live, *(Listening(file=file) for file in self._files)]
 
 
-def overlapping(address: Address) -> list[int]:
-    """The inodes of the listeners, in the jail or outside, that may get connections to that address."""
-    near = (address.ip, ANY[address.family], "::")
+def overlapping(address: Address, *, by_name: bool = False) -> list[int]:
+    """The inodes of the listeners, in the jail or outside, that may get connections to that address.
+
+    `by_name` adds those that share the name localhost with it.
+    """
+    near = [address.ip, ANY[address.family], "::"]
+    if by_name and address.ip in LOOPBACK.values():
+        near += [*LOOPBACK.values(), *ANY.values()]
     return [inode for ip, inode in _on_port(address.port) if ip in near or address.ip == "::"]
 
 

@@ -54,7 +54,7 @@ class Network:
             made = socket.socket(family, kind, protocol)
         elif family == AF_NETLINK and protocol == socket.NETLINK_ROUTE:
             made = socket.socket(family, kind, protocol)  # With no capability, it only lists the interfaces.
-        elif jail.namespaces and (family != AF_UNIX or jail.landlock_abi >= landlock.UNIX_ABI):
+        elif jail.namespaces and _is_contained(family, kind, jail.landlock_abi):
             return PROCEED
         else:
             raise failure(errno.EACCES if kind == SOCK_DGRAM else errno.EPERM)
@@ -115,6 +115,13 @@ class Network:
             return libc.call(name, sock.fileno(), data, len(data))
         finally:
             self._copies.drop(inode)
+
+
+def _is_contained(family: int, kind: int, landlock_abi: int) -> bool:
+    """By the job's own network. Other kinds, such as SCTP's, could keep the gate waiting in `connect`."""
+    if family == AF_UNIX:
+        return landlock_abi >= landlock.UNIX_ABI
+    return family == AF_NETLINK or kind == SOCK_DGRAM
 
 
 def _is_tcp(sock: socket.socket) -> bool:

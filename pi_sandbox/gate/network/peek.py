@@ -11,6 +11,8 @@ MAX_BYTES = 1 << 16
 _MAX_PIECES = 1024
 _HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME = 22, 1, 0
 _MAX_RECORDS = 64
+# A record of any kind, since a server may pass over others and then obey a hello.
+_TLS_RECORD = re.compile(rb"\x16|[\x14-\x18]\x03")
 # Servers forgive blank lines before a request, and any kind of space within its first line.
 _METHOD = re.compile(rb"\s*+[\w!#$%&'*+.^`|~-]*+(?:[ \t\v\f]|\Z)")
 _VERSION = re.compile(rb"(?i)\sHTTP/\d")
@@ -45,7 +47,9 @@ class Peek:
 
 def sites_named(data: bytes) -> list[str] | None:
     """None while more is needed. Other protocols than TLS and HTTP name none."""
-    return _tls_sites(data) if data[:1] == bytes([_HANDSHAKE]) else _http_sites(data)
+    if _TLS_RECORD.match(data + b"\x03"):
+        return _tls_sites(data) if len(data) > 1 else None
+    return _http_sites(data)
 
 
 def _tls_sites(data: bytes) -> list[str] | None:

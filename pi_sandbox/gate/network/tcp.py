@@ -51,8 +51,9 @@ class Tcp:
         address = Address(ip.removeprefix("::ffff:"), port)
         if ip == "::" and not _serves_both(sock, address):
             address = Address("::1", port)
-        # With SO_REUSEPORT, which another thread could set at any moment, it would take a user's server's connections.
-        if not all(map(self._own.is_listening, listeners.overlapping(address))):
+        # It would take a user's server's connections: from the other family, or with SO_REUSEPORT, which another
+        # thread could set at any moment.
+        if not all(map(self._own.is_listening, listeners.overlapping(address, by_name=True))):
             raise failure(errno.EADDRINUSE)
         sock.listen(backlog)
         if sock.getsockname()[1] != port:  # It had been connected before, and the kernel has chosen a port.
@@ -88,8 +89,10 @@ class Tcp:
 
     def _connect_outside(self, copy: Copy, address: Address, request: Connect) -> None:
         route = self._routes.require(request)
+        if copy.dialed != request:  # The address is read anew after each wait.
+            copy.dialing = None
         if not copy.dialing and request not in self._reached:
-            copy.dialing = self._relay.start_dialing(request, route)
+            copy.dialing, copy.dialed = self._relay.start_dialing(request, route), request
             raise Wait(partial(_finished, copy))
         dialing, copy.dialing = copy.dialing, None
         if dialing and dialing.done():

@@ -42,9 +42,10 @@ class Unix:
         rules.record(place, entry.path, None)
         with ThreadPoolExecutor(1) as thread:
             thread.submit(self._bind_in_folder, call.umask(), sock, entry, name.startswith(b"/")).result()
-        if not ((made := entry.status()) and stat.S_ISSOCK(made.st_mode)):
-            raise failure(errno.ENOENT)
-        self._own.add_file(entry.handle)
+        handle, _, made = call.target(AT_FDCWD, entry.path, follow=False)
+        # In a folder that the job writes itself, it may have moved another server's socket there meanwhile.
+        if stat.S_ISSOCK(made.st_mode) and _leads_to(handle, sock):
+            self._own.add_file(handle)
 
     def _bind_in_folder(self, umask: int, sock: socket.socket, entry: Entry, is_absolute: bool) -> None:
         """Servers give clients the name that their socket reports, so it is bound by path and not by descriptor.
@@ -86,6 +87,18 @@ class Unix:
 
     def _private(self, name: bytes) -> bytes:
         return name if name.startswith(self._prefix) else (self._prefix + name).rstrip(b"\0")[: _MAX_NAME + 1]
+
+
+def _leads_to(handle: str, sock: socket.socket) -> bool:
+    """For a socket that has just been bound. It cannot listen yet, so a file that takes a connection is another's."""
+    with socket.socket(socket.AF_UNIX, sock.type | socket.SOCK_NONBLOCK) as probe:
+        if sock.type != socket.SOCK_DGRAM:
+            return probe.connect_ex(handle) == errno.ECONNREFUSED
+        try:
+            probe.sendto(mark := os.urandom(8), handle)
+            return sock.recv(len(mark), socket.MSG_DONTWAIT) == mark
+        except OSError:
+            return False
 
 
 def _check_alive(handle: str) -> None:

@@ -12,7 +12,7 @@ import anyio
 from msgspec.structs import replace
 
 from pi_core.errors import UserError
-from pi_core.providers.proxy import Proxy, proxy_for
+from pi_core.providers.proxy import Proxy, configured_proxy, proxy_for
 from pi_sandbox.host.gate_owner import GateOwner
 from pi_sandbox.host.network import addresses
 from pi_sandbox.host.network.outside import Outside
@@ -41,7 +41,7 @@ class Router:
         self._outside, self._run = outside, run
         self._resolve = outside.resolve or addresses.look_up
         # With the run for which they were worked out.
-        self._reserved: tuple[object, set[int | None]] = None, set()
+        self._reserved: tuple[object, dict[int | None, str]] = None, {}
 
     async def route(self, request: RouteRequest, owner: GateOwner, listeners: Listeners) -> Route:
         """`listeners` gives those of all the owner's gates."""
@@ -56,12 +56,22 @@ class Router:
 
     def _listen(self, port: int, owner: GateOwner) -> Route:
         if self._reserved[0] != self._run():
-            self._reserved = self._run(), set(map(_local_port, self._outside.provider_urls()))
-        if port in self._reserved[1]:
-            why = "a model provider is set up there, and its key and the conversation would go to the listener"
+            self._reserved = self._run(), self._reserved_ports()
+        if why := self._reserved[1].get(port):
             owner.refusal(Refusal("network", f"listening on port {port}", why))
             raise _Refused
         return Route()
+
+    def _reserved_ports(self) -> dict[int | None, str]:
+        why = "a model provider is set up there, and its key and the conversation would go to the listener"
+        ports = dict.fromkeys(map(_local_port, self._outside.provider_urls()), why)
+        for scheme in ("http", "https"):
+            with suppress(UserError):
+                if proxy := configured_proxy(scheme, self._outside.environ):
+                    ports[_local_port(repr(proxy))] = (
+                        "your proxy is set up there, and the listener would take its place"
+                    )
+        return ports
 
     async def _connect(self, request: Connect, owner: GateOwner, listeners: Listeners) -> Route:
         try:
