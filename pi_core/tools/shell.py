@@ -47,8 +47,9 @@ _UNATTENDED = {
 _GIT_EDITORS = {b"core.editor": b"true", b"sequence.editor": rb'sh -c "$(git var GIT_EDITOR) \"\$@\"" -'}
 
 
-def _unattended_environment() -> dict[bytes, bytes]:
-    environ = os.environb | _UNATTENDED
+def _unattended_environment(shell: str) -> dict[bytes, bytes]:
+    # Without SHELL, as in CI and containers, bash looks the user up at every start.
+    environ = {b"SHELL": os.fsencode(shell), **os.environb, **_UNATTENDED}
     environ.pop(b"GIT_EDITOR", None)
     environ.pop(b"GIT_SEQUENCE_EDITOR", None)
     count = environ.get(b"GIT_CONFIG_COUNT", b"")
@@ -67,6 +68,11 @@ def find_shell(configured: str | None) -> str:
     return next((path for folder in folders if os.access(path := f"{folder}/bash", os.X_OK)), "/bin/sh")
 
 
+@cache
+def _no_input() -> int:
+    return os.open(os.devnull, os.O_RDONLY)
+
+
 def _start(
     command: str, cwd: str | os.PathLike[str] | None, shell: str, environ: dict[bytes, bytes] | None
 ) -> tuple[subprocess.Popen[bytes], int]:
@@ -76,7 +82,7 @@ def _start(
             [shell, "-c", command],
             cwd=cwd,
             env=environ,
-            stdin=subprocess.DEVNULL,
+            stdin=_no_input(),
             stdout=writer,
             stderr=writer,
             start_new_session=True,
@@ -208,7 +214,7 @@ async def bash(arguments: BashInput, shell: str, prefix: str | None, progress: P
 
     try:
         async with timeouts.after(arguments.get("timeout")):
-            code = await run_shell(command, None, shell, add, _unattended_environment())
+            code = await run_shell(command, None, shell, add, _unattended_environment(shell))
     except TimeoutError:
         return output.result(failure=f"Command timed out after {arguments['timeout']:g} seconds")
     except UserError as error:

@@ -135,6 +135,9 @@ class Gates:
 
         return Router(self._outside, lambda: self.run)
 
+    def prepare(self) -> None:
+        self._zygote.prepare_tools()
+
     def start(self, job: Job, owner: GateOwner, *streams: Stream | int) -> tuple[Child, list[int]]:
         """As `Zygote.start`, for a job that may have a gate."""
         if not job.gate:

@@ -11,7 +11,7 @@ from itertools import count
 
 from pi_sandbox.launcher import zygote_process
 from pi_sandbox.launcher.zygote_process import ZygoteProcess
-from pi_sandbox.wire.jobs import KILL, NOT_STARTED, ORDER, REPORT, START, START_GATED, STARTED, Job, pack
+from pi_sandbox.wire.jobs import KILL, NOT_STARTED, ORDER, PREPARE, REPORT, START, STARTED, Job, pack
 from pi_sandbox.wire.unnamed import unnamed_file
 
 # Zygotes that were told to end and have not been reaped yet.
@@ -58,11 +58,18 @@ class Zygote:
             on_failure.pop_all()
         return child, ours
 
+    def prepare_tools(self) -> None:
+        """Only saves time: the zygote loads their code while the host works out their jail."""
+        if self._link and not self._link.closed:
+            self._link.order(PREPARE, 0)
+
     def _spawn(self, job: Job, fds: Sequence[int]) -> "Child":
         if self._link:
             self._link.read_reports()
         if not self._link or self._link.closed:
             self._link = _Link(zygote_process.start())
+        if job.gate:
+            self.prepare_tools()
         with open(unnamed_file(), "wb") as file:
             file.write(pack(job))
             file.flush()
@@ -139,7 +146,7 @@ class _Link:
     def start(self, descriptors: list[int], is_gated: bool) -> Child:
         number = next(self._numbers)
         child = self._children[number] = Child(self, number, is_gated)
-        self.order(START_GATED if is_gated else START, number, descriptors)
+        self.order(START, number, descriptors)
         return child
 
     def order(self, verb: bytes, number: int, descriptors: Sequence[int] = ()) -> None:

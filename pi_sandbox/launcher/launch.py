@@ -42,12 +42,13 @@ def prepare() -> None:
 
 
 @cache
-def prepare_gate() -> None:
-    """The same for gates, once the first is asked for."""
+def prepare_tools() -> None:
+    """The same for gates and tool servers, once the first is needed."""
     with suppress(Exception):
         from pi_sandbox.launcher import gated
 
         gated.prepare()
+        import_module("pi_sandbox.worker.toolserver")
     gc.freeze()
 
 

@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from pi_sandbox.kernel.process import adopt_orphans, signal_on_parent_death
 from pi_sandbox.launcher import launch
-from pi_sandbox.wire.jobs import ENDED, KILL, MAX_DESCRIPTORS, NOT_STARTED, ORDER, REPORT, START_GATED, STARTED
+from pi_sandbox.wire.jobs import ENDED, KILL, MAX_DESCRIPTORS, NOT_STARTED, ORDER, PREPARE, REPORT, STARTED
 
 # For a gate to end its commands and close its journal.
 _GRACE_SECONDS = 2
@@ -53,9 +53,9 @@ def _take_orders(host: int, children: "Children") -> None:
             if not order:
                 return
             verb, number = ORDER.unpack(order)
-            if verb == START_GATED:
-                launch.prepare_gate()
-            if verb == KILL:
+            if verb == PREPARE:
+                launch.prepare_tools()
+            elif verb == KILL:
                 children.kill(number)
             else:
                 children.start(number, descriptors)

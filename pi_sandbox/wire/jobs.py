@@ -13,8 +13,8 @@ from pi_sandbox.kernel.spec import Caps, Spec
 # To the zygote: START or KILL, and the host's number for the child. START comes with descriptors: a file that holds
 # the job, then the child's own. Only the child reads that file, so no job stays in the memory that later ones inherit.
 ORDER = struct.Struct("cxxxI")
-# START_GATED is START for a job with a gate, whose code the zygote then keeps loaded.
-START, START_GATED, KILL = b"s", b"g", b"k"
+# PREPARE has it load the code of gates and of the tool server, for all later children to share.
+START, PREPARE, KILL = b"s", b"p", b"k"
 MAX_DESCRIPTORS = 16
 # From the zygote: STARTED with a process id, or ENDED with an exit code, and between them the child's number.
 REPORT = struct.Struct("cxxxIi")

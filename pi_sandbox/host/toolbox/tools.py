@@ -139,6 +139,8 @@ class Toolbox:
             if self._access == "read-only" and tool in ("bash", "write", "edit"):
                 raise ToolError(f"Tool access is read-only and this machine cannot confine, so {tool} is off.")
             return await self._call(self._outside, self._unconfined, tool, arguments, progress)
+        if not self._started:
+            self._gates.prepare()
         self._doing.append(doing := arguments["command"] if tool == "bash" else f"{tool} {arguments.get('path', '.')}")
         try:
             if outside:
