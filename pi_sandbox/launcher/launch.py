@@ -39,6 +39,7 @@ def prepare() -> None:
         from pi_sandbox.worker import runtime
 
         runtime.prepare()
+        import_module("pi_sandbox.worker.shims")
 
 
 @cache
