@@ -99,7 +99,7 @@ class OpenPaths:
         if real and real != path and within_any(real, self._closed):
             # PATH often leads through another project, such as to its virtualenv, where tools can make links too.
             try:
-                folders = {folder for link in follow(path)[1] for folder in Path(link).parents}
+                folders = {folder for link in follow(path)[1] for folder in Path(link).parents} - {self._places.project}
             except OSError:
                 return None
             if any(not within(real, folder) and self._is_any_project(folder) for folder in folders):

@@ -9,6 +9,7 @@ from textwrap import dedent
 import anyio
 import pytest
 
+from pi_sandbox.kernel.landlock import UNIX_ABI, kernel_abi
 from rig import write
 from tools.servers import certificate, online, python, raw_server, site  # noqa: F401
 
@@ -248,7 +249,7 @@ async def test_nothing_listens_on_a_providers_port(online):
     listen = python(f"create_server(('', {port}))")
     assert "a model provider is set up there" in await online(providers=[f"http://localhost:{port}/v1"]).sh(listen)
     assert "your proxy" in await online(outside={"HTTPS_PROXY": f"me:decoy@localhost:{port}"}).sh(listen)
-    assert await online().works(listen)
+    assert await online(outside={"HTTPS_PROXY": f"proxy.test:{port}"}).works(listen)
 
 
 async def test_unix_sockets_are_the_jails_own_or_allowed(online, raw_server, world, repo):
@@ -274,11 +275,22 @@ async def test_unix_sockets_are_the_jails_own_or_allowed(online, raw_server, wor
     assert not (repo / ".git/hooks/pre-commit").exists()
 
 
+async def test_a_datagram_socket_of_the_jails_own_is_reached(online, mode):
+    if mode != "namespaces" or kernel_abi() < UNIX_ABI:
+        pytest.skip("there are none in this jail")
+    source = """
+        server, client = (socket(AF_UNIX, SOCK_DGRAM) for _ in range(2))
+        server.bind("own"), client.connect("own"), client.send(b"first")
+        print(server.recv(9).decode())
+    """
+    assert await run(online(), source) == ["first"]
+
+
 async def test_a_socket_swapped_in_during_a_bind_does_not_pass_for_the_jails_own(online):
     source = """
-        import contextlib, ctypes
+        import contextlib
         os.chdir(FOLDER)
-        theirs, pids = os.stat("theirs"), []
+        pids = []
         for _ in range(2):
             if not (pid := os.fork()):
                 # A rename that the gate has left to the kernel is made whenever this process next runs.

@@ -67,10 +67,9 @@ class Router:
         ports = dict.fromkeys(map(_local_port, self._outside.provider_urls()), why)
         for scheme in ("http", "https"):
             with suppress(UserError):
-                if proxy := configured_proxy(scheme, self._outside.environ):
-                    ports[_local_port(repr(proxy))] = (
-                        "your proxy is set up there, and the listener would take its place"
-                    )
+                # A company's proxy often has a port, such as 8080, that a development server wants too.
+                if (proxy := configured_proxy(scheme, self._outside.environ)) and _is_local(proxy.host):
+                    ports[proxy.port] = "your proxy is set up there, and the listener would take its place"
         return ports
 
     async def _connect(self, request: Connect, owner: GateOwner, listeners: Listeners) -> Route:
@@ -81,9 +80,9 @@ class Router:
         address = addresses.literal(host)
         if request.is_address and not address:  # Such as 127.1, which the C library would take for one.
             return Route(error=errno.EINVAL)
-        is_localhost = host.rpartition(".")[2] == "localhost" or host == "0.0.0.0"
-        if is_localhost or (address and address.is_loopback):
-            return await _connect_locally(list(_LOCALHOST) if is_localhost else [host], port, owner, listeners)
+        if _is_local(host):
+            candidates = [host] if address and address.is_loopback else list(_LOCALHOST)
+            return await _connect_locally(candidates, port, owner, listeners)
         await _require(owner, host, port)
         try:
             authorities = [path for name in _AUTHORITIES if (path := self._outside.environ.get(name))]
@@ -135,6 +134,11 @@ async def _connect_unix(request: ConnectUnix, owner: GateOwner, listeners: Liste
     if not await owner.question(Question("socket", path)):
         raise _Refused
     return Route()
+
+
+def _is_local(host: str) -> bool:
+    address = addresses.literal(host)
+    return host.rpartition(".")[2] == "localhost" or host == "0.0.0.0" or bool(address and address.is_loopback)
 
 
 def _spellings(host: str, port: int) -> list[str]:
