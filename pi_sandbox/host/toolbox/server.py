@@ -10,7 +10,8 @@ import msgspec
 from pi_core.text import one_line
 from pi_core.tool import Progress, ToolError, ToolResult
 from pi_core.tools import output
-from pi_sandbox.host.gates import GateLink, GateOwner, Gates
+from pi_sandbox.host.gate_owner import GateOwner
+from pi_sandbox.host.gates import GateLink, Gates
 from pi_sandbox.launcher.client import Stream
 from pi_sandbox.wire import frames
 from pi_sandbox.wire.frames import WireError

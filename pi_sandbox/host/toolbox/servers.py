@@ -6,7 +6,8 @@ from contextlib import contextmanager
 import anyio
 
 from pi_core.tool import ToolError
-from pi_sandbox.host.gates import GateOwner, Gates
+from pi_sandbox.host.gate_owner import GateOwner
+from pi_sandbox.host.gates import Gates
 from pi_sandbox.host.toolbox.server import NoNamespaces, ToolServer
 from pi_sandbox.wire.jobs import Job
 from pi_sandbox.wire.tools import Pause, Setup
