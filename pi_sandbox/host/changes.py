@@ -12,8 +12,9 @@ from pi_core.errors import UserError
 from pi_core.text import one_line
 from pi_core.tool import RunObserver
 from pi_core.ui import Ui
-from pi_sandbox.host.gates import OUTSIDE_A_RUN, Gates
+from pi_sandbox.host.gates import Gates
 from pi_sandbox.places import Places
+from pi_sandbox.wire.gate import SINCE_UNDO
 
 if TYPE_CHECKING:
     from pi_sandbox.undo.commands import Commands
@@ -51,7 +52,7 @@ class Changes(RunObserver):
     async def undo(self, arguments: str) -> None:
         if self._is_running:
             raise UserError("A run is under way. Wait for it, or stop it, and then undo.")
-        self._gates.begin(OUTSIDE_A_RUN, is_running=False)
+        self._gates.begin(SINCE_UNDO, is_running=False)
         for link in list(self._gates.links.values()):
             if link.owner.records_between_runs:
                 await link.catch_up()

@@ -44,7 +44,8 @@ class _Matcher(SequenceMatcher[str]):
 
 
 def diff(recorded: Recorded, project: str, only: Iterable[str] | None = None) -> str:
-    files, lines, budget = report.files_in(recorded.changes), list[str](), _Budget()
+    gits = report.git_data(recorded.changes, project)
+    files, lines, budget = report.files_in(recorded.changes, gits), list[str](), _Budget()
     # What a person wrote or will read comes before what an installer brought.
     paths = sorted(files if only is None else only, key=lambda path: bool(report.INSTALLED.search(path)))
     with Survey() as survey:
@@ -61,8 +62,8 @@ def diff(recorded: Recorded, project: str, only: Iterable[str] | None = None) ->
             lines += _within(
                 budget, _file_diff(report.name(path, project), files[path], old, if_unchanged(path), budget)
             )
-    if only is None and (count := sum(map(report.is_git_data, recorded.changes))):
-        lines.append(f"Git's data: {report.count(count, 'path')} changed.")
+    if only is None and gits:
+        lines.append(f"Git's data: {report.count(len(gits), 'path')} changed.")
     return "\n".join(lines)
 
 

@@ -13,7 +13,7 @@ from pi_core.errors import UserError
 from pi_sandbox.kernel.paths import entries
 from pi_sandbox.undo import records
 from pi_sandbox.undo.records import UNKNOWN, Before, Header, Seal, State, Survey, is_same
-from pi_sandbox.wire.gate import Run
+from pi_sandbox.wire.gate import SINCE_UNDO, Run
 
 # File times come from a coarser clock than ours, and a file is written after it is opened.
 _SLACK_NS = 100_000_000
@@ -102,7 +102,9 @@ def latest(journal: str, session: str = "", *, undos: bool = False) -> Recorded 
     runs = {folder: run for folder in run_folders(journal) if (run := _run_in(folder))}
     if session and any(run.session == session for run in runs.values()):
         runs = {folder: run for folder, run in runs.items() if run.session == session or run.id < session}
-    found = _loaded([folder for folder, run in runs.items() if run.is_undo == undos])
+    folders = [folder for folder, run in runs.items() if run.is_undo == undos]
+    # Or a server that keeps a log would stand between each undo and the run before.
+    found = _loaded(sorted(folders, key=lambda folder: runs[folder].title == SINCE_UNDO))
     return next((recorded for recorded in found if not recorded.is_undone), None)
 
 

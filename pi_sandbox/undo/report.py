@@ -4,10 +4,11 @@ import os
 import re
 import stat
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from pi_core.text import one_line, visible
-from pi_sandbox.kernel.paths import within_any
+from pi_sandbox.access import repository
+from pi_sandbox.kernel.paths import within, within_any
 from pi_sandbox.undo.history import Change, Recorded
 from pi_sandbox.undo.plan import Plan
 
@@ -30,8 +31,11 @@ _RUN_UNASKED = re.compile(
 INSTALLED = re.compile(r"/(node_modules|site-packages)/")
 
 
-def is_git_data(path: str) -> bool:
-    return "/.git/" in f"{path}/"
+def git_data(paths: Iterable[str], project: str) -> set[str]:
+    """A worktree's data may be in a bare repository of any name. Nothing in the work tree counts as that."""
+    own = repository.find(project, "")
+    top, git_dirs = (own.top, own.git_dirs) if own and own.is_confirmed else ("/", [])
+    return {path for path in paths if "/.git/" in f"{path}/" or (not within(path, top) and within_any(path, git_dirs))}
 
 
 def is_run_unasked(path: str, project: str, reviewed: Collection[str]) -> bool:
@@ -47,12 +51,13 @@ def run_unasked(recorded: Recorded, project: str) -> list[str]:
         for path, change in recorded.changes.items()
         if change.after and is_run_unasked(path, project, recorded.reviewed)
     }
-    return list(files_in(found))
+    return list(files_in(found, git_data(found, project)))
 
 
 def summary(changes: Mapping[str, Change], project: str) -> str:
     """Such as "2 files (1 modified: a.py; 1 added: b.py) and git's data"."""
-    files = files_in(changes)
+    gits = git_data(changes, project)
+    files = files_in(changes, gits)
     kinds: dict[str, list[str]] = {"modified": [], "added": [], "deleted": []}
     for path, (before, after) in files.items():
         kinds["added" if not before else "modified" if after else "deleted"].append(path)
@@ -61,9 +66,9 @@ def summary(changes: Mapping[str, Change], project: str) -> str:
     else:
         parts = ", ".join(f"{len(paths):,} {kind}" for kind, paths in kinds.items() if paths)
     words = [f"{count(len(files), 'file')} ({parts})"] if files else []
-    if not files and (folders := sum(not is_git_data(path) for path in changes)):
+    if not files and (folders := len(changes) - len(gits)):
         words.append(count(folders, "folder"))
-    return " and ".join(words + ["git's data"] * any(map(is_git_data, changes))) or "nothing"
+    return " and ".join(words + ["git's data"] * bool(gits)) or "nothing"
 
 
 def heading(recorded: Recorded) -> str:
@@ -91,14 +96,14 @@ def name(path: str, project: str) -> str:
     return shown if len(shown) <= _MAX_NAME else f"…{shown[-_MAX_NAME:]}"
 
 
-def files_in(changes: Mapping[str, Change]) -> dict[str, Change]:
+def files_in(changes: Mapping[str, Change], gits: Collection[str]) -> dict[str, Change]:
     """Without folders and git's data."""
     return {
         path: change
         for path, change in changes.items()
         if ((state := change.after) and not stat.S_ISDIR(state.mode))
         or ((state := change.before) and not stat.S_ISDIR(state.mode))
-        if not is_git_data(path)
+        if path not in gits
     }
 
 

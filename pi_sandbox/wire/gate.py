@@ -6,6 +6,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+# The title of what background commands change from one /undo until the next run.
+SINCE_UNDO = "(in the background, since /undo)"
+
 
 class Run(Struct, frozen=True):
     """The changes that are undone together. Ids sort by time."""

@@ -43,6 +43,14 @@ async def test_ignored_files_and_the_repository_come_back(make_box, mode, repo, 
     assert {(repo / name).stat().st_nlink for name in ("data", ".env")} == {1}
 
 
+def test_a_bare_repositorys_files_count_as_gits_data(repo, git, tmp_path):
+    git("clone", "-q", "--bare", ".", str(bare := tmp_path / "store"))
+    git("-C", str(bare), "worktree", "add", "-q", str(top := bare / "inside"))
+    added = history.Change(None, records.State(0o100644, 1, 1, 1))
+    changes = dict.fromkeys(map(str, (bare / "refs/heads/x", top / "a")), added)
+    assert report.summary(changes, str(top)) == "1 file (1 added: a) and git's data"
+
+
 async def test_runs_are_undone_one_by_one_and_an_undo_in_turn(box, project):
     write(file := project / "a", "0\n")
     for command in ("echo 1 > a", "cat a", "mv a b; echo 2 >> b"):
@@ -207,6 +215,18 @@ async def test_a_file_rewritten_alike_is_not_asked_about(make_box, project):
     box = make_box(answers=["Keep"])
     await box.run("rm .envrc; printf same > .envrc; printf diff > .mcp.json")
     assert box.witness.dialogs[0].message.endswith("without asking: .mcp.json")
+
+
+async def test_a_background_command_does_not_keep_undo_from_earlier_runs(box, project, until):
+    await box.run("touch first; (until [ -e go ]; do sleep 0.01; done; touch log) > /dev/null 2>&1 &")
+    await box.run("touch second")
+    await box.undo()
+    write(project / "go", "")
+    await until((project / "log").exists)
+    await box.undo()
+    assert sorted(os.listdir(project)) == ["go", "log"]
+    await box.undo()
+    assert os.listdir(project) == ["go"]
 
 
 async def test_what_a_background_command_plants_after_the_run_is_named(box, project, until):
