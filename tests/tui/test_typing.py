@@ -5,7 +5,6 @@ import re
 
 import pytest
 
-from pi_core.errors import UserError
 from pi_core.frontends.tui.completion import Completer
 from pi_core.frontends.tui.editor import Editor
 from pi_core.frontends.tui.field import Field
@@ -142,9 +141,11 @@ def test_keybindings_replace_the_usual_keys(rig, open_tty):
 
 @pytest.mark.parametrize("value", ["control+x", 5, [None], "ctrl+", ""])
 def test_a_wrong_key_is_named(tmp_path, value):
-    write(tmp_path / "keybindings.json", json.dumps({"app.exit": value}))
-    with pytest.raises(UserError, match=r"keybindings.json: .* is no key for app.exit"):
-        load_keymap(tmp_path)
+    write(tmp_path / "keybindings.json", json.dumps({"app.exit": value, "newline": "f3", "app.clear": "f2"}))
+    said = []
+    keymap = load_keymap(tmp_path, said.append)
+    assert "is no key for app.exit" in said[0] and "Write tui.input.newLine" in said[1]
+    assert (keymap.keys("app.exit"), keymap.keys("app.clear")) == (["ctrl+d"], ["f2"])
 
 
 def test_a_line_that_comes_with_its_end_does_no_harm_unasked(rig, open_tty):
@@ -154,7 +155,7 @@ def test_a_line_that_comes_with_its_end_does_no_harm_unasked(rig, open_tty):
         # permissions = [%s]
         # ///
         def setup(pi):
-            pi.register_command("%s", handler=lambda args, ctx: ctx.ui.notify("It ran"))
+            pi.command("%s")(lambda args, ctx: ctx.ui.notify("It ran"))
         """
     rig.extension("ship.py", source % ('"run:git"', "ship"))
     rig.extension("greet.py", source % ("", "greet"))

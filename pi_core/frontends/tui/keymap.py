@@ -1,10 +1,10 @@
 """Which key does what: Pi's actions with their usual keys, changed by the user's keybindings.json."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pi_core.errors import UserError
 from pi_core.files import MEGABYTE, read_json
 from pi_core.frontends.tui.keys import Key, canonical, is_key_name
 from pi_core.frontends.tui.panels import DISABLE_KEY
@@ -102,15 +102,18 @@ def _usual(key: Key, action: str) -> Key:
     return key._replace(name=_USUAL[action][0] if action and action not in APPLICATION else "")
 
 
-def load_keymap(agent_dir: Path) -> Keymap:
-    """Actions that do not exist here are passed over, as Pi has many more. Raises UserError."""
+def load_keymap(agent_dir: Path, warn: Callable[[str], None]) -> Keymap:
+    """Actions that do not exist here are passed over, as Pi has many more. Raises UserError for the whole file."""
     path = agent_dir / "keybindings.json"
     entries = read_json(path, dict[str, Any], limit=MEGABYTE) if os.path.lexists(path) else {}
     chosen = {}
-    for action in (action for action in entries if action in _USUAL):
-        keys = entries[action] if isinstance(entries[action], list) else [entries[action]]
-        for key in keys:
-            if not (isinstance(key, str) and is_key_name(key.strip())):
-                raise UserError(f'{path}: {key!r} is no key for {action}. Write one like "ctrl+shift+n" or "f2".')
-        chosen[action] = [canonical(key.strip()) for key in keys]
+    for action, entry in entries.items():
+        keys = entry if isinstance(entry, list) else [entry]
+        if action not in _USUAL:
+            if meant := [known for known in _USUAL if f".{known}".lower().endswith(f".{action.strip().lower()}")]:
+                warn(f"{path}: there is no action {action!r}. Write {' or '.join(meant)}.")
+        elif wrong := [key for key in keys if not (isinstance(key, str) and is_key_name(key.strip()))]:
+            warn(f'{path}: {wrong[0]!r} is no key for {action}. Write one like "ctrl+shift+n" or "f2".')
+        else:
+            chosen[action] = [canonical(key.strip()) for key in keys]
     return Keymap(chosen)

@@ -76,7 +76,7 @@ class View(Frontend):
     def read_keymap(self) -> None:
         """A file that cannot be used leaves the keys as they were."""
         try:
-            self.keymap = load_keymap(self.agent.agent_dir)
+            self.keymap = load_keymap(self.agent.agent_dir, lambda words: self.notify(None, words, "warning"))
         except UserError as error:
             self.notify(None, str(error), "warning")
 
