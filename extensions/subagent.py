@@ -47,7 +47,8 @@ def setup(pi: ExtensionAPI) -> None:
     async def subagent(ctx: ToolContext, tasks: list[str], read_only: bool = False) -> str:
         """Hand tasks to subagents that work side by side, and get their answers. Use it for searches and other
         work whose details you need not see. A subagent knows nothing of this conversation, so each task must say
-        all that it needs. Tasks that change files must not share any. With read_only they can only read."""
+        all that it needs. Tasks that change files must not share any. With read_only they have no bash, only
+        those of read, grep, find and ls that you have: if that is just read, name the files."""
         if not 1 <= len(tasks) <= MAX_TASKS or not all(task.strip() for task in tasks):
             raise ToolError(f"Give 1 to {MAX_TASKS} tasks, none of them empty.")
         progress, slots, failures = Progress(ctx, tasks), asyncio.Semaphore(AT_ONCE), []
