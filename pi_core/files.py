@@ -9,6 +9,7 @@ import msgspec
 
 from pi_core import jsontext
 from pi_core.errors import UserError
+from pi_core.text import one_line
 
 T = TypeVar("T")
 
@@ -88,12 +89,23 @@ def parse_json(text: str, type: type[T], name: object) -> T:
     """JSON of the given type. Blank text counts as an empty object."""
     try:
         parsed = jsontext.decode(msgspec.json.Decoder(float_hook=_number), text if text.strip() else "{}")
-        return msgspec.convert(parsed, type)
-    except msgspec.ValidationError as error:
-        raise UserError(f"{name}: {error}. Correct it and try again.") from None
     except ValueError as error:
         remedy = unseen_space(text) or "Use straight double quotes, and no comments or trailing commas."
         raise UserError(f"{name} is not valid JSON: {error}. {remedy}") from None
+    try:
+        return convert(parsed, type)
+    except UserError as error:
+        raise UserError(f"{name}: {error}") from None
+
+
+def convert(value: object, type: type[T]) -> T:
+    """Raises UserError, which does not name the file."""
+    try:
+        return msgspec.convert(value, type)
+    except msgspec.ValidationError as error:
+        from pi_core.validation import explained
+
+        raise UserError(one_line(explained(error, value, type), 500)) from None
 
 
 def _number(text: str) -> float:

@@ -12,7 +12,7 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from pi_core.errors import UserError
-from pi_core.files import MEGABYTE, read_json
+from pi_core.files import MEGABYTE, convert, read_json
 from pi_core.text import one_line
 
 NAME = r"[A-Za-z0-9_-]{1,48}"
@@ -107,7 +107,7 @@ def is_override(entry: Any) -> bool:
 
 
 def parse_override(entry: Any) -> Override:
-    return _convert(entry, Override)  # type: ignore[no-any-return]
+    return convert(entry, Override)
 
 
 def parse(name: str, entry: Any) -> Server:
@@ -116,7 +116,7 @@ def parse(name: str, entry: Any) -> Server:
         raise UserError("a server's name has up to 48 letters, digits, _ and -. Rename it.")
     if isinstance(entry, dict):
         entry = {key: value for key, value in entry.items() if key not in ("name", "override")}
-    server: Server = replace(_convert(entry, Server), name=name)
+    server: Server = replace(convert(entry, Server), name=name)
     if server.type == "sse":
         raise UserError("the old SSE transport is not supported. Most such servers also answer at /mcp; use that URL.")
     is_http = server.type != "stdio" if server.type else bool(server.url)
@@ -144,13 +144,6 @@ def expand_home(text: str, home: Path) -> str:
 
 def working_folder(server: Server, home: Path, project: Path) -> str:
     return os.path.normpath(os.path.join(project, expand_home(server.cwd, home)))
-
-
-def _convert(entry: Any, shape: type) -> Any:
-    try:
-        return msgspec.convert(entry, shape)
-    except msgspec.ValidationError as error:
-        raise UserError(f"{one_line(str(error), 300)}. Correct it.") from None
 
 
 def _check_url(url: str, key: str, *, secure: bool) -> str:
