@@ -79,7 +79,7 @@ _METADATA: dict[str, Callable[..., Result]] = {
     "lremovexattr": lambda m, c, path, name, *_: m.remove_attribute(c, m.at(c, _HERE, path, AT_NOFOLLOW), name),
     "fremovexattr": lambda m, c, fd, name, *_: m.remove_attribute(c, c.target(fd, None), name),
 }
-# Nor these. Sending to an address needs a datagram socket, which the gate never makes, or Fast Open.
+# Nor these. Sending to an address needs Fast Open, or a datagram socket, and the gate's cannot send.
 _SOCKETS: dict[str, Callable[..., Result]] = {
     "socket": lambda n, c, family, kind, protocol, *_: n.make_socket(family, kind, protocol),
     "bind": lambda n, c, fd, address, size, *_: n.bind(c, fd, address, size),
@@ -92,6 +92,8 @@ _FAST_OPEN = {
     "sendmsg": [seccomp.masked(2, _MSG_FASTOPEN, _MSG_FASTOPEN)],
     "setsockopt": [seccomp.masked(1, _INT, _IPPROTO_TCP), seccomp.masked(2, _INT, _TCP_FASTOPEN_CONNECT)],
 }
+# Each level and option that joins a multicast or anycast group, which the kernel would announce on any interface.
+_JOINING = ((0, 35), (0, 39), (0, 42), (0, 46), (41, 20), (41, 27), (41, 42), (41, 46))
 
 
 @cache
@@ -99,6 +101,9 @@ def trap_filter(architecture: str | None = None) -> bytes:
     rules = [seccomp.trap(name) for name in (*_NAMES, *_METADATA, *_SOCKETS) if name not in _WHEN]
     rules += [seccomp.trap(name, condition) for name, conditions in _WHEN.items() for condition in conditions]
     rules += [seccomp.refuse(names, *when, code=errno.EOPNOTSUPP) for names, when in _FAST_OPEN.items()]
+    for level, option in _JOINING:
+        when = seccomp.masked(1, _INT, level), seccomp.masked(2, _INT, option)
+        rules.append(seccomp.refuse("setsockopt", *when, code=errno.ENODEV))
     return seccomp.compile_filter(rules, default=seccomp.ALLOW, architecture=architecture)
 
 

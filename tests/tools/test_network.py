@@ -142,10 +142,16 @@ async def test_no_other_call_or_protocol_names_an_address(online, raw_server, mo
             print(attempt(socket().setsockopt, IPPROTO_TCP, 30, 1), attempt(socket, AF_INET, SOCK_STREAM, 262))
             print(attempt(socket().setsockopt, SOL_SOCKET, SO_BINDTODEVICE, b""))
             print(attempt(socket, AF_INET, SOCK_SEQPACKET))
-            print(attempt(lambda: socket(type=SOCK_DGRAM).sendto(b"x", {udp.getsockname()})))
+            print(*(attempt(socket().setsockopt, IPPROTO_IP, join, b"") for join in (IP_ADD_MEMBERSHIP, 42)))
+            to = {udp.getsockname()}
+            for family, ip in (AF_INET, to[0]), (AF_INET6, f"::ffff:{{to[0]}}"):
+                (sock := socket(family, SOCK_DGRAM)).bind(("", 0))
+                print(*(attempt(sock.sendto, b"x", flags, (ip, to[1])) for flags in (MSG_MORE, 0)))
+            print(attempt(socket(type=SOCK_DGRAM).connect, to), attempt(socket(type=SOCK_DGRAM).bind, to))
         """
         refusals = [*["EACCES"] * 3, *["ENOTSUP"] * 3, "EPROTONOSUPPORT", "EPERM", "EPERM"]
-        assert await run(online(), source) == [*refusals, "done" if mode == "namespaces" else "EACCES"]
+        datagrams = ["done"] * 6 if mode == "namespaces" else [*["EPIPE"] * 4, "EACCES", "EACCES"]
+        assert await run(online(), source) == [*refusals, "ENODEV", "ENODEV", *datagrams]
         with pytest.raises(BlockingIOError):
             udp.recv(1, socket.MSG_DONTWAIT)
     assert not tcp.count

@@ -12,7 +12,7 @@ from socket import AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, SOCK_DGRAM, SOCK_SEQP
 
 from pi_sandbox.gate.approvals import Approvals
 from pi_sandbox.gate.call import PROCEED, Call, Result, failure, signed
-from pi_sandbox.gate.network import addresses
+from pi_sandbox.gate.network import addresses, datagrams
 from pi_sandbox.gate.network.copies import Copies, Copy
 from pi_sandbox.gate.network.listeners import Listeners
 from pi_sandbox.gate.network.names import Names
@@ -56,6 +56,8 @@ class Network:
             made = socket.socket(family, kind, protocol)  # With no capability, it only lists the interfaces.
         elif jail.namespaces and _is_contained(family, kind, jail.landlock_abi):
             return PROCEED
+        elif family in (AF_INET, AF_INET6) and kind == SOCK_DGRAM:
+            made = datagrams.make(family, protocol)
         else:
             raise failure(errno.EACCES if kind == SOCK_DGRAM else errno.EPERM)
         return self._copies.hand_in(made, flags)
@@ -69,6 +71,9 @@ class Network:
             self._tcp.bind(sock, addresses.internet(sock.family, data))
         elif sock.family == AF_UNIX:
             self._unix.bind(call, sock, addresses.unix(data))
+        elif self._is_mute(sock):
+            datagrams.bind(sock, addresses.internet(sock.family, data))
+            self._copies.drop(inode)
         else:
             self._pass_on("bind", inode, sock, data)
         return 0
@@ -96,6 +101,8 @@ class Network:
                 result = self._tcp.connect(copy, addresses.internet(sock.family, data))
             elif sock.family == AF_UNIX:
                 result = self._unix.connect(call, sock, addresses.unix(data))
+            elif self._is_mute(sock):
+                raise failure(errno.EACCES)
             else:
                 result = self._pass_on("connect", inode, sock, data)
         finally:
@@ -104,6 +111,9 @@ class Network:
             else:
                 self._copies.drop(inode)
         return result
+
+    def _is_mute(self, sock: socket.socket) -> bool:
+        return sock.family in (AF_INET, AF_INET6) and not self._jail.namespaces
 
     def _watched(self, copy: Copy, call: Call, fd: int) -> socket.socket:
         self._copies.watch(copy, call, fd)
