@@ -163,6 +163,14 @@ def _read(path: str | None) -> bytes:
     return b""
 
 
+def may_hold_token(path: str) -> bool:
+    """Comments count too, and so does a file that cannot be read whole."""
+    if not (text := os.fsdecode(_read(path))):
+        return os.path.getsize(path) > 0
+    settings = (re.fullmatch(_SETTING, line) for line in text.splitlines())
+    return bool(re.search(_LOGIN, text)) or any(not found or _is_secret(*found.groups()) for found in settings)
+
+
 def is_program(path: str) -> bool:
     return os.path.isfile(path) and (os.access(path, os.X_OK) or path.endswith((".sh", ".py", ".pl", ".rb", ".js")))
 

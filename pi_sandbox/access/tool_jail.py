@@ -11,6 +11,7 @@ from pi_sandbox.access.home_settings import is_program, is_public_git_setting
 from pi_sandbox.access.private_folders import OpenPaths, closed_folders
 from pi_sandbox.access.protected import Protected
 from pi_sandbox.access.repository import Repository
+from pi_sandbox.access.settings_above import settings_above
 from pi_sandbox.gate import git, looking
 from pi_sandbox.kernel import paths
 from pi_sandbox.kernel.paths import RUN, WORK, Rule, entries, grant_resolved, overlap, within, within_any
@@ -58,6 +59,8 @@ class ToolJail:
         # What is open in those, by its name and where that leads.
         self._open: dict[str, str] = {}
         self._unlinked: list[str] = []
+        # Settings that programs find above the project.
+        self.above: list[str] = []
         # What the user should know.
         self.notices: list[str] = []
         # Where the work is. Then the shared temp folders that tools write freely, and those that hold something
@@ -83,8 +86,11 @@ class ToolJail:
         found.add(named)
         found.add(self._needed_by_git(own) if own and own.is_confirmed else ())
         found.add(caches)
+        self.above = list(settings_above(places, self._closed, self.untrusted()))
+        only_above = [path for path in self.above if path not in found.found]
+        found.add(only_above)
         self._open = found.found
-        self._unlinked = [*caches, f"{places.home}/.cache/pre-commit", str(places.agent_dir)]
+        self._unlinked = [*caches, *only_above, f"{places.home}/.cache/pre-commit", str(places.agent_dir)]
 
     def open_in_home(self) -> list[str]:
         """What the tools' home links to, by name from the user's."""

@@ -190,3 +190,20 @@ async def test_our_docs_and_command_are_open(box):
     from pi_core.manual import docs_page, own_command
 
     assert await box.works(f"cat {docs_page('tools')} > /dev/null && {own_command()} --version")
+
+
+async def test_settings_above_the_project_are_open_unless_they_hold_a_token(make_box, world):
+    home = world.home
+    (project := home / "code/app").mkdir(parents=True)
+    write(home / ".cargo/config.toml", '[build]\nrustflags = ["-g"]\n')
+    write(home / "dotfiles/package.json", '{\n  "author": "Test",\n  "type": "module"\n}')
+    (home / "package.json").symlink_to("dotfiles/package.json")
+    write(home / "code/uv.toml", '# index-url = "https://u:decoy@a.test"')
+    write(home / "code/package.json", '{"config": {"apiKey": "decoy"}}')
+    write(home / "code/.cargo/config.toml", '[registry]\ntoken = "decoy"')
+    write(home / "diary", "decoy")
+    (home / "code/pyproject.toml").symlink_to("../diary")
+    box = make_box(places=msgspec.structs.replace(world, project=project))
+    assert await box.works("cat ../../.cargo/config.toml ../../package.json && test ! -e ~/.cargo/config.toml")
+    said = await box.sh("cat ../uv.toml ../package.json ../.cargo/config.toml ../pyproject.toml")
+    assert "decoy" not in said and said.count("Permission denied") == 4

@@ -94,10 +94,11 @@ class Confinement:
         jail.open_in_closed_folders(environ, [*settings.named, *self._skills()], shared)
         spec, gate = jail.specs([temp, own_home])
         links = {os.fsencode(name): os.fsencode(places.home / name) for name in jail.open_in_home()}
+        # A program that found a file both above the project and in its home would apply it twice.
         files = {
             os.fsencode(name): content
             for name, content in settings.files.items()
-            if not any(within(name, os.fsdecode(link)) for link in links)
+            if not any(within(name, os.fsdecode(link)) for link in links) and str(places.home / name) not in jail.above
         }
         kept, withheld = environment.without_credentials(environ, self._credential_variables, given["env"], places)
         variables = environment.for_own_home(kept, settings, own_home, temp) | environment.for_yarn(kept, places)
