@@ -1,4 +1,7 @@
-"""Real programs in the jail, against loopback servers under made-up names. Each is refused first, then allowed."""
+"""Real programs in the jail, against loopback servers under made-up names. Each is refused first, then allowed.
+
+The project lies in the home folder, as most do. test_network.py has the refusals that no real program tries.
+"""
 
 import getpass
 import glob
@@ -15,12 +18,14 @@ import time
 import zipfile
 from hashlib import sha1, sha256
 from pathlib import Path
+from textwrap import dedent
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
+from pi_sandbox.places import Places
 from rig import write
-from tools.servers import Handler, certificate, online, raw_server, site  # noqa: F401
+from tools.servers import certificate, online, raw_server, site  # noqa: F401
 
 # ruff: noqa: F811
 
@@ -30,6 +35,15 @@ pytestmark = [
 ]
 # Below the minute or more for which an installer retries a network that seems to be down.
 REFUSAL_SECONDS = 45
+TRUSTED = (
+    "SSL_CERT_FILE",
+    "PIP_CERT",
+    "NODE_EXTRA_CA_CERTS",
+    "NPM_CONFIG_CAFILE",
+    "GIT_SSL_CAINFO",
+    "CARGO_HTTP_CAINFO",
+)
+NO_RETRIES = dict.fromkeys(("PIP_RETRIES", "UV_HTTP_RETRIES", "CARGO_NET_RETRY"), "0")
 
 
 def program(*names):
@@ -37,16 +51,32 @@ def program(*names):
 
 
 @pytest.fixture
+def world(world):
+    (project := world.home / "code/app").mkdir(parents=True)
+    return Places(world.home, world.agent_dir, project)
+
+
+@pytest.fixture
 def check(online, project):
-    """Runs the command with no allowance, and then with these. Gives the second output."""
+    """Runs the command with allowances that fall just short of these, and then with these. Gives the last output."""
 
     async def run(command, allowances, **environ):
-        trusted = ("SSL_CERT_FILE", "PIP_CERT", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO")
-        environ |= dict.fromkeys(trusted, str(project / "ca.pem"))
-        started, refused = time.monotonic(), await online(environ=environ).call("bash", command=command)
-        assert refused.is_error
-        assert allowances[0].partition(":")[2] in refused.content[0].text.rpartition("[Sandbox")[2]
-        assert time.monotonic() - started < REFUSAL_SECONDS
+        environ |= dict.fromkeys(TRUSTED, str(project / "ca.pem"))
+
+        async def refuse(missing, *instead, **more):
+            box = online(*(one for one in allowances if one != missing), *instead, environ=environ | more)
+            started, result = time.monotonic(), await box.call("bash", command=command)
+            assert result.is_error
+            assert f"--allow {missing}" in result.content[0].text.rpartition("[Sandbox")[2]
+            assert time.monotonic() - started < REFUSAL_SECONDS
+            return box.looked_up
+
+        first, *others = allowances
+        name, _, port = first.rpartition(":")
+        another_name_and_port = [f"net:other.test:{port}", f"{name}:{int(port) - 1}"] if port.isdigit() else []
+        assert not await refuse(first, *another_name_and_port)
+        for missing in others:  # Such as the address of a name that resolves inward.
+            await refuse(missing, **NO_RETRIES)
         allowed = await online(*allowances, environ=environ).call("bash", command=command)
         assert not allowed.is_error, allowed.content[0].text
         return allowed.content[0].text
@@ -81,8 +111,6 @@ async def test_python_installers(check, site, installer):
 @pytest.mark.parametrize("installer", ["npm", "yarn"])
 async def test_node_installers_with_the_users_npmrc(check, site, world, installer):
     server = site(tls=True)
-    for name in (".npmrc", ".yarnrc"):
-        write(world.project.parent / name, "# As when the project lies in the home folder.\n")
     package = archive({"package/package.json": '{"name": "tiny", "version": "1.0.0"}', "package/index.js": "6 * 7"})
     (site.root / "tiny.tgz").write_bytes(package)
     dist = {"tarball": f"{server.url}/tiny.tgz", "shasum": sha1(package).hexdigest()}
@@ -91,11 +119,15 @@ async def test_node_installers_with_the_users_npmrc(check, site, world, installe
         site.root / "tiny",
         json.dumps({"name": "tiny", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}),
     )
-    write(world.home / ".npmrc", f"registry={server.url}/\naudit=false\nupdate-notifier=false\n")
+    token = "//other.test/:_authToken=decoy"
+    write(world.home / ".npmrc", f"registry={server.url}/\n{token}\naudit=false\nupdate-notifier=false\n")
+    # Yarn 2 and later read this one alone.
+    later = f"npmRegistryServer: {server.url}\nnodeLinker: node-modules\nenableTelemetry: false\n"
+    write(world.home / ".yarnrc.yml", later)
     write(world.home / ".yarnrc", "disable-self-update-check true\n")
     write(world.project / "package.json", '{"license": "MIT", "dependencies": {"tiny": "1"}}')
     install = program("npm") if installer == "npm" else "NODE_PATH=/usr/share/nodejs " + program("yarn", "yarnpkg")
-    command = f"grep -q site.test ~/.npmrc && {install} install && cat node_modules/tiny/index.js"
+    command = f"! grep -qs decoy ~/.npmrc ../../.npmrc && {install} install && cat node_modules/tiny/index.js"
     assert "6 * 7" in await check(command, server.allowances)
 
 
@@ -108,22 +140,107 @@ async def test_nodes_fetch(check, site):
 async def test_java(check, site, project):
     server = site()
     body = f'System.out.print(new String(new java.net.URL("{server.url}/hello").openStream().readAllBytes()));'
+    body += "java.net.NetworkInterface.getNetworkInterfaces(); new java.net.DatagramSocket().close();"
     write(project / "Get.java", f"class Get {{ public static void main(String[] a) throws Exception {{ {body} }} }}")
     assert await check(f"{program('java')} Get.java", server.allowances) == "hello"
 
 
-async def test_cargo(check, site, project):
-    server, manifest = site(tls=True), '[package]\nname = "{}"\nversion = "1.0.0"\nedition = "2021"\n'
-    crate = archive({"tiny-1.0.0/Cargo.toml": manifest.format("tiny"), "tiny-1.0.0/src/lib.rs": ""})
-    (site.root / "tiny.crate").write_bytes(crate)
-    write(site.root / "config.json", json.dumps({"dl": server.url + "/{crate}.crate"}))
-    entry = {"name": "tiny", "vers": "1.0.0", "deps": [], "features": {}, "cksum": sha256(crate).hexdigest()}
-    write(site.root / "ti/ny/tiny", json.dumps(entry))
-    write(project / "Cargo.toml", manifest.format("app") + '[dependencies]\ntiny = {version = "1", registry = "own"}\n')
-    write(project / ".cargo/config.toml", f'[registries.own]\nindex = "sparse+{server.url}/"\n')
-    write(project / "src/lib.rs", "")
-    rustc = subprocess.run([program("rustc"), "--print", "sysroot"], capture_output=True, text=True).stdout.strip()
-    assert "Downloaded tiny" in await check("cargo fetch", server.allowances, PATH=f"{rustc}/bin:{os.defpath}")
+@pytest.fixture
+def crates(site, world):
+    """Makes a project that needs a crate from the registry at this URL. Gives a PATH with Cargo on it."""
+
+    def make(url):
+        manifest = '[package]\nname = "{}"\nversion = "1.0.0"\nedition = "2021"\n'
+        crate = archive({"tiny-1.0.0/Cargo.toml": manifest.format("tiny"), "tiny-1.0.0/src/lib.rs": "pub fn f() {}"})
+        (site.root / "tiny.crate").write_bytes(crate)
+        write(site.root / "config.json", json.dumps({"dl": url + "/{crate}.crate"}))
+        entry = {"name": "tiny", "vers": "1.0.0", "deps": [], "features": {}, "cksum": sha256(crate).hexdigest()}
+        write(site.root / "ti/ny/tiny", json.dumps(entry))
+        needs = '[dependencies]\ntiny = {version = "1", registry = "own"}\n'
+        write(world.project / "Cargo.toml", manifest.format("app") + needs)
+        write(world.project / "src/lib.rs", "pub use tiny::f;")
+        write(world.home / ".cargo/config.toml", f'[registries.own]\nindex = "sparse+{url}/"\n')
+        return (
+            f"{subprocess.check_output([program('rustc'), '--print', 'sysroot'], text=True).strip()}/bin:{os.defpath}"
+        )
+
+    return make
+
+
+async def test_cargo(check, site, crates):
+    server = site(tls=True)
+    assert "Downloaded tiny" in await check("cargo fetch", server.allowances, PATH=crates(server.url))
+
+
+async def test_cargo_builds_from_the_users_cache(online, site, crates, world):
+    environ = {"PATH": crates(f"http://127.0.0.1:{site().port}"), "HOME": str(world.home)}
+    subprocess.run(["cargo", "fetch", "-q"], cwd=world.project, env=environ, check=True)
+    assert "Finished" in await online(environ=environ).sh("cargo build")
+
+
+async def test_maven_fetches_only_what_the_users_cache_lacks(check, site, world):
+    def pom(name, parent):
+        names = "<groupId>g</groupId><artifactId>{}</artifactId><version>1</version>".format
+        above = f"<parent>{names(parent)}</parent>" if parent else ""
+        return f"<project><modelVersion>4.0.0</modelVersion>{above}{names(name)}<packaging>pom</packaging></project>"
+
+    server = site()
+    write(world.project / "pom.xml", pom("app", "served"))
+    write(site.root / "g/served/1/served-1.pom", pom("served", "cached"))
+    write(world.home / ".m2/repository/g/cached/1/cached-1.pom", pom("cached", None))
+    mirror = f"<mirror><id>own</id><mirrorOf>central</mirrorOf><url>{server.url}</url></mirror>"
+    write(world.home / ".m2/settings.xml", f"<settings><mirrors>{mirror}</mirrors></settings>")
+    assert "BUILD SUCCESS" in await check(f"{program('mvn')} -B -U validate", server.allowances)
+    assert os.listdir(world.home / ".m2/repository/g") == ["cached"]
+
+
+async def test_gradle(online, project):
+    write(project / "settings.gradle", "")
+    write(project / "build.gradle", "tasks.register('answer') { doLast { println 6 * 7 } }")
+    assert (await online().sh(f"{program('gradle')} --offline --no-daemon -q answer")).split()[-1] == "42"
+
+
+async def test_pytest_with_a_local_server(online, project):
+    source = """
+        import http.server, threading, urllib.request
+
+        def test_it():
+            server = http.server.HTTPServer(("", 0), http.server.SimpleHTTPRequestHandler)
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            for host in "localhost", "127.0.0.1", "0.0.0.0":
+                assert b"test_it.py" in urllib.request.urlopen(f"http://{host}:{server.server_port}").read()
+    """
+    write(project / "test_it.py", dedent(source))
+    said = await online().sh(f"{sys.executable} -m pytest -q")
+    assert "1 passed" in said
+    assert "[Sandbox" not in said
+
+
+async def test_pyenv(online, world):
+    source, root = Path(program("pyenv")).resolve().parent.parent, world.home / ".pyenv"
+    for part in ("bin", "libexec", "pyenv.d"):
+        shutil.copytree(source / part, root / part, symlinks=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", root / "versions/own"], check=True)
+    write(root / "version", "own")
+    environ = {"HOME": str(world.home), "PATH": f"{root}/shims:{root}/bin:{os.defpath}"}
+    subprocess.run(["pyenv", "rehash"], env=environ, check=True)
+    box = online(environ=environ)
+    assert await box.sh("python -c 'import sys; print(sys.prefix)'") == f"{root}/versions/own\n"
+    assert await box.sh("pyenv local own && pyenv version-name") == "own\n"
+    assert not await box.works(f"touch {root}/shims/git")
+
+
+async def test_a_node_in_nvms_folder(online, world):
+    prefix = world.home / ".nvm/versions/node/v1"
+    shutil.copytree(Path(program("npm")).resolve().parent.parent, prefix / "lib/node_modules/npm")
+    (prefix / "bin").mkdir()
+    (prefix / "bin/npm").symlink_to("../lib/node_modules/npm/bin/npm-cli.js")
+    shutil.copy(program("node"), prefix / "bin")
+    write(world.home / ".npmrc", "update-notifier=false\n")
+    write(world.project / "package.json", '{"scripts": {"where": "node -p process.execPath"}}')
+    box = online(environ={"PATH": f"{prefix}/bin:{os.defpath}"})
+    assert await box.sh("npm run -s where") == f"{prefix}/bin/node\n"
+    assert not await box.works(f"touch {prefix}/bin/git")
 
 
 @pytest.fixture
@@ -164,6 +281,8 @@ def agent(world, until):
 async def test_git_over_ssh(check, raw_server, upstream, agent, world):
     sshd, key = program("sshd", "/usr/sbin/sshd"), world.home.parent / "host_key"
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+    if os.geteuid() == 0:
+        os.makedirs("/run/sshd", exist_ok=True)  # As its service would.
     options = [f"-o{option}" for option in (f"AuthorizedKeysFile={agent[1]}", "StrictModes=no", "UsePAM=yes")]
     command = [sshd, "-i", "-e", "-f", os.devnull, "-h", key, *options]
     port = raw_server(lambda connection: subprocess.run(command, stdin=connection, stdout=connection)).port
