@@ -73,6 +73,8 @@ def why_never(allowance: Allowance, places: Places) -> str | None:
         return "it cannot be a path in this locale"
     if kind == "write":
         return Protected(places, os.environ).why_not_a_root(path)
+    if kind == "read" and within(places.home, path):
+        return "it covers your home folder"
     if any(overlap(path, own) for own in (places.agent_dir, places.home / ".pi", "/dev")) and kind == "read":
         return "it overlaps the agent's own folder or the devices"
     return None

@@ -7,6 +7,7 @@ import pytest
 from pi_core.errors import UserError
 from pi_sandbox.access import allowances
 from pi_sandbox.access.allowances import Allowance
+from pi_sandbox.cli.commands.allow import main
 from pi_sandbox.host.toolbox.allowed import ALWAYS, NO, NO_BECAUSE, ONCE, SESSION
 from pi_sandbox.wire.gate import Question
 from rig import write
@@ -29,6 +30,7 @@ async def test_a_no_is_remembered_with_its_reason(make_box, world):
     box = make_box(answers=[NO_BECAUSE, "private", SESSION])
     for _ in range(2):
         assert 'declined, and said "private"' in await box.text("read", path="~/notes/a")
+    assert box.witness.emitted[-1]["flag"] == f"--allow read:{world.home}/notes"
     await box.toolbox.sandbox_command("revoke 1")
     assert await box.text("read", path="~/notes/a") == "decoy" and len(box.witness.dialogs) == 3
 
@@ -131,3 +133,13 @@ def test_allow_on_the_command_line(make_rig):
     assert '"type":"sandbox_refusal"' in rig.run("--mode", "json", "go")[1]
     assert rig.run("--allow", "read:~/notes", "-p", "go")[0] == 0 and rig.tool_results()[-1] == "mine"
     assert "not an allowance" in rig.run("--allow", "notes", "-p", "go")[2]
+
+
+def test_an_allowance_is_saved_as_a_refusal_spells_it(world, monkeypatch):
+    monkeypatch.setattr("pi_sandbox.places.Places.find", lambda: world)
+    main(["--global", "net:localhost:5432"])
+    main(["command", "net:x"])
+    assert allowances.load("global", world) == [("net", "localhost:5432")]
+    assert allowances.load("project", world) == [("command", "net:x")]
+    with pytest.raises(UserError, match="add --global"):
+        main(["--remove", "net", "localhost:5432"])

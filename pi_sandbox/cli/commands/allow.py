@@ -30,7 +30,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--remove", action="store_true", help="take it back")
     parser.add_argument("kind", nargs="?", choices=(*KINDS, "list"), default="list")
     parser.add_argument("value", nargs="?", help="a path, a host, a variable's name, or one whole command in quotes")
-    options = parser.parse_intermixed_args(argv)
+    options = parser.parse_intermixed_args(_kind_apart(argv))
     places = Places.find()
     if options.kind == "list" and not options.remove:
         _show(places)
@@ -40,6 +40,15 @@ def main(argv: list[str]) -> int:
         scope: Scope = "global" if options.everywhere else "project"
         (_remove if options.remove else _add)(places, scope, Allowance(options.kind, options.value))
     return 0
+
+
+def _kind_apart(argv: list[str]) -> list[str]:
+    """Refusals and `--allow` write KIND:VALUE as one word."""
+    for at, word in enumerate(argv):
+        if not word.startswith("-"):
+            kind, colon, value = word.partition(":")
+            return [*argv[:at], kind, value, *argv[at + 1 :]] if colon and kind in KINDS else argv
+    return argv
 
 
 def _show(places: Places) -> None:
@@ -67,9 +76,10 @@ def _remove(places: Places, scope: Scope, given: Allowance) -> None:
     allowance = given if given in saved else allowances.parse(str(given), places)
     if allowance not in saved:
         where = "all projects" if scope == "global" else "this project"
-        raise UserError(
-            f"{allowance.kind} {allowance.value!r} is not saved for {where}. `pi-sandbox allow` lists what is."
-        )
+        remedy = "`pi-sandbox allow` lists what is."
+        if scope == "project" and allowance in allowances.load("global", places):
+            remedy = "It is saved for all: add --global."
+        raise UserError(f"{allowance.kind} {allowance.value!r} is not saved for {where}. {remedy}")
     _save(places, scope, allowance, remove=True)
 
 

@@ -26,6 +26,7 @@ class Denied(NamedTuple):
     why: str
     # Whether `--allow` would lift it.
     can_be_given: bool = False
+    is_persons_no: bool = False
 
 
 class Allowed:
@@ -85,7 +86,7 @@ class Allowed:
         if reason := self._why_forbidden(wanted) or allowances.why_never(wanted, self._places):
             return Denied(reason)
         if wanted in self.declined:
-            return Denied(self.declined[wanted])
+            return self._no(wanted)
         return None if self._ui.has_ui else Denied("there is no person to ask", can_be_given=True)
 
     async def ask(self, wanted: Allowance, doing: str, detail: str = "") -> Denied | None:
@@ -102,7 +103,7 @@ class Allowed:
                 self.declined[wanted] = "the user declined" + (
                     f', and said "{one_line(str(why), 1000)}"' if why else ""
                 )
-                return Denied(self.declined[wanted])
+                return self._no(wanted)
             scope = {ONCE: "once", SESSION: "session", ALWAYS: "project"}[str(answer)]
             self._audit.record("exception", None, str(wanted), outcome="confirmed", scope=scope)
             if answer == ALWAYS:
@@ -122,7 +123,8 @@ class Allowed:
             elif await self._ui.ask(None, messages.confirmation(command, str(self._places.project))) is True:
                 outcome = "confirmed"
             else:
-                return Denied(self.declined.setdefault(wanted, "the user declined"))
+                self.declined[wanted] = "the user declined"
+                return self._no(wanted)
         self._audit.record("exception", None, command, outcome=outcome)
         return None
 
@@ -133,6 +135,9 @@ class Allowed:
                 allowances.save(scope, self._places, allowance, remove=True)
         self.session = [held for held in self.session if held != allowance]
         self._audit.record("grant", None, f"tools: remove {' '.join(allowance)}")
+
+    def _no(self, wanted: Allowance) -> Denied:
+        return Denied(self.declined[wanted], can_be_given=True, is_persons_no=True)
 
     def _why_forbidden(self, allowance: Allowance) -> str | None:
         if allowances.forbidding(self._policy, allowance, self._places):

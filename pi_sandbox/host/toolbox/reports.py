@@ -37,7 +37,7 @@ class Reports:
         words = fact or f"The tools may not {KINDS[wanted.kind][1].format(one_line(wanted.value, 500))}"
         if not denied:
             words += f". If the task needs it, call bash with allow: [{str(wanted)!r}], and the user is asked."
-        elif denied.can_be_given:
+        elif denied.can_be_given and not denied.is_persons_no:
             words += f": {denied.why}. The user can allow it with {messages.flag(wanted)}"
         else:
             words += f": {denied.why}."

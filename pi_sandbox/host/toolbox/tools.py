@@ -182,7 +182,8 @@ class Toolbox:
         own, home = self._plan([]).reach.own_home, str(self._places.home)
         texts = [text.partition(":") for text in named]
         needs = [
-            parse(f"{kind}:{users_path(v, own, home) if within(v, own) else v}", self._places) for kind, _, v in texts
+            parse(kind + colon + (users_path(value, own, home) if within(value, own) else value), self._places)
+            for kind, colon, value in texts
         ]
         if any(need.kind == "command" for need in needs):
             raise ToolError("`allow` cannot name a command. Use outsideSandbox.")
@@ -206,7 +207,9 @@ class Toolbox:
         if denied := await self._allowed.ask_to_leave(command):
             from pi_sandbox.access.allowances import Allowance
 
-            self._reports.denied(Allowance("command", command), denied, "It may not leave the sandbox")
+            self._reports.denied(
+                Allowance("command", command), denied, f"`{one_line(command, 80)}` may not leave the sandbox"
+            )
             raise ToolError("The command was not run.")
 
     async def _run_confined(
