@@ -12,6 +12,7 @@ from pi_core.extension import Extension, ExtensionError
 
 E = TypeVar("E", bound=Event)
 ABORTED = "Operation aborted"
+NOTHING_SENT = "Nothing was sent."
 
 
 class Outcome(Generic[E]):
@@ -31,7 +32,7 @@ class Outcome(Generic[E]):
 
     def check_before_sending(self, signal: Signal) -> None:
         if self.failure or signal.aborted:
-            raise UserError(f"Nothing was sent. {self.failure or ABORTED}")
+            raise UserError(f"{NOTHING_SENT} {self.failure or ABORTED}")
 
 
 async def dispatch(extensions: Sequence[Extension], event: E, signal: Signal) -> Outcome[E]:

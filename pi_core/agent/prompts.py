@@ -12,7 +12,7 @@ from pi_core.agent.runner import Runner
 from pi_core.agent.state import RunState
 from pi_core.agent.system_prompt import prompt_options
 from pi_core.commands import Commands, refuse_unknown, split_command
-from pi_core.dispatch import ABORTED
+from pi_core.dispatch import ABORTED, NOTHING_SENT
 from pi_core.errors import UserError
 from pi_core.events import BeforeAgentStartEvent, Delivery, InputEvent, InputSource
 from pi_core.extension import CommandSpec, Extension, ExtensionError, Extensions
@@ -102,7 +102,7 @@ class Prompts:
             with signal.scope() as waiting:
                 await self._state.wait_to("admit", undo="done")
             if waiting.cancelled_caught:
-                raise UserError(f"Nothing was sent. {ABORTED}")
+                raise UserError(f"{NOTHING_SENT} {ABORTED}")
             try:
                 if self._quitting.aborted:
                     raise UserError("Nothing was sent: the session has ended.")

@@ -8,7 +8,7 @@ from pi_core.abort import Signal
 from pi_core.agent.bus import EventBus
 from pi_core.agent.conversation import Conversation
 from pi_core.agent.toolcalls import Answer
-from pi_core.dispatch import Outcome
+from pi_core.dispatch import NOTHING_SENT, Outcome
 from pi_core.errors import UserError
 from pi_core.events import MessageEndEvent, MessageStartEvent
 from pi_core.messages import AssistantMessage, Message, TextContent, ToolResultMessage
@@ -62,4 +62,4 @@ def _withheld(message: Message, failure: str, aborted: bool) -> Message:
             return replace(
                 message, content=[TextContent(f"The result was withheld. {failure}")], details=None, is_error=True
             )
-    raise UserError(f"Nothing was sent. {failure}")
+    raise UserError(f"{NOTHING_SENT} {failure}")

@@ -2,6 +2,7 @@
 
 import os
 
+from pi_core.dispatch import NOTHING_SENT
 from pi_core.frontends.base import Start
 from pi_core.frontends.headless import Headless
 from pi_core.messages import AssistantMessage, failed
@@ -61,6 +62,7 @@ class PrintMode(Headless):
             return bool(self.agent.failure)
         cut_off = "The answer is incomplete: the model reached its output limit. Ask for less at a time."
         cause = cut_off if reply.stop_reason == "length" else reply.error_message
-        if not (cause and self._reported and cause.endswith(self._reported)):
-            self.notify(None, cause or f"The request ended early ({reply.stop_reason}).", "error")
+        if cause and self._reported and cause.startswith(NOTHING_SENT) and cause.endswith(self._reported):
+            cause = NOTHING_SENT
+        self.notify(None, cause or f"The request ended early ({reply.stop_reason}).", "error")
         return True

@@ -112,7 +112,9 @@ async def test_a_bad_key_is_explained_and_not_shown(connect, value, cause):
 )
 async def test_a_gateways_token_goes_as_a_bearer(connect, key, sent):
     environ = {"ANTHROPIC_AUTH_TOKEN": "gateway-token", **key}
-    line = connect(api="anthropic-messages", name="anthropic", provider={"apiKey": ""}, environ=environ)
-    await line.ask()
+    line = connect(
+        {"status": 500}, api="anthropic-messages", name="anthropic", provider={"apiKey": ""}, environ=environ
+    )
+    await line.fail()
     assert {name: value for name, value in line.headers.items() if name in ("authorization", "x-api-key")} == sent
     assert "gateway-token" in line.models.secrets()

@@ -49,7 +49,7 @@ def test_resizing_repeats_and_loses_nothing(make_rig, open_tmux):
     tmux = open_tmux(rig)
     until(tmux, lambda text: "tools: " in text)
     tmux("send-keys", "go", "Enter")
-    until(tmux, lambda text: "w899" in text and "esc to stop" not in text)
+    until(tmux, lambda text: re.search("(?s)w899.*↓5", text) and "esc to stop" not in text)
 
     for columns, rows in ((70, 24), (120, 24), (50, 16), (49, 40), (110, 20)):
         tmux("resize-window", "-x", str(columns), "-y", str(rows))
