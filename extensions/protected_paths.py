@@ -21,9 +21,11 @@ DEFAULTS = [".env", ".env.*", "*.pem", "*.key", ".git", ".github/workflows", ".g
 TEMPLATES = (".env.example", ".env.sample", ".env.template")
 LONGEST_PATH = 4096
 READERS = re.compile(
-    r"\s*(cat|head|tail|wc|ls|stat|du|grep|diff|cut|tr|echo|git (status|diff|log|show|blame|add|ls-files))(\s|$)"
+    r"\s*(cat|head|tail|nl|wc|ls|stat|du|grep|diff|cmp|cut|tr|echo|cd|pwd|true|test|\[\[?|readlink|realpath|sha\d+sum"
+    r"|git (status|diff|log|show|blame|add|ls-files|check-ignore|rev-parse))(\s|$)"
     # These only read unless an option says otherwise, and an expansion could spell one.
-    r"|\s*(?!.*[${])(find\s(?!.*-(delete|exec|ok|fp|fls))|rg\s(?!.*--(pre|host))|sort(\s+-[fhnruV]+)*\s*$)"
+    r"|\s*(?!.*[${])(find\s(?!.*-(delete|exec|ok|fp|fls))|rg\s(?!.*--(pre|host))|sort(\s+-[fhnruV]+)*\s*$"
+    r"|(file|sed -n \d+(,\d+)?p)(\s+[\w./][\w./-]*)*\s*$)"
 )
 # By program, the arguments that name a path only to leave it out.
 NAME = r"""(?:'[^']*'|"[^"$`]*"|[\w./*{},-]+)"""
@@ -34,7 +36,8 @@ EXCLUSIONS = {
     "rg": rf"(?:-g |--glob[= ])(?=['\"]!){NAME}",
     "tree": rf"-I\s+{NAME}",
     "zip": rf"-x\s+{NAME}",
-    **dict.fromkeys(("tar", "rsync", "du", "diff", "fd"), rf"--exclude[= ]{NAME}"),
+    "fd": rf"(?:-E |--exclude[= ]){NAME}",
+    **dict.fromkeys(("tar", "rsync", "du", "diff"), rf"--exclude[= ]{NAME}"),
 }
 SEPARATOR = re.compile(r"([;|&\n])")
 HARMLESS_REDIRECTION = re.compile(r"\d?>(&\d|\s*/dev/null)(?=[\s;|&]|$)")

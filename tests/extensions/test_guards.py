@@ -141,6 +141,9 @@ grep -rl old --exclude-dir=.git . | xargs sed -i s/old/new/
 rg -l --hidden -g '!.git' old > list
 tar --exclude=.git --exclude .env -czf out.tgz .
 tree -a -I .git
+fd -H -E .git
+[ -d .git ] && cd .git && file HEAD
+test -f .env && sed -n 1,5p .env; git check-ignore .env
 """.strip().split("\n")
 CHANGES = r"""
 find . -name .env -delete
@@ -155,6 +158,8 @@ find . -name .env | xargs rm
 find . -not -path "$(rm .env)"
 find . -not -path ./.git/x > .env
 sort -o .env x
+sed -n 1p -i .env
+cd .git && rm HEAD
 rg --pre rm x .env
 rsync -a --delete-excluded --exclude .env a/ .
 tar --exclude=.git -cf .env .
