@@ -43,6 +43,8 @@ class Source(Protocol):
 
     async def credential_headers(self, route: Route, *, renew: bool = False) -> dict[str, str]: ...
 
+    def key_advice(self) -> str: ...
+
 
 class _Credentials(NamedTuple):
     headers: dict[str, str]
@@ -75,7 +77,7 @@ class Client:
                         response = await self._post(stack, route, account, headers, renewed, body)
                 shown = response_headers(response.headers)
                 await exchange.response(response.status, {name: redact(value) for name, value in shown.items()})
-                content = await _content(response, route, account)
+                content = await _content(response, route, account, source)
                 await exchange.started()
                 await _follow(content, dialect, assembly, exchange, redact)
         except ProviderError as error:
@@ -133,13 +135,13 @@ def _located(route: Route, source: Source) -> Route:
     return cloud.locate(route, source.account(route)) if cloud else route
 
 
-async def _content(response: Response, route: Route, account: Account) -> AsyncIterator[bytes]:
+async def _content(response: Response, route: Route, account: Account, source: Source) -> AsyncIterator[bytes]:
     """The body as server-sent events. Raises ProviderError for a refusal."""
     content = decompressed(response.body, response.headers.get("content-encoding", ""))
     if not 200 <= response.status < 300:
         text, cloud = await _error_text(content), cloud_of(route.model)
         advice = cloud.advice(response.status, text.lower(), route, account) if cloud else ""
-        raise failure(text, response.status, response.headers.get("retry-after"), advice)
+        raise failure(text, response.status, response.headers.get("retry-after"), advice, source.key_advice())
     if route.model.api == "bedrock-converse-stream":
         from pi_core.providers.eventstream import as_events
 

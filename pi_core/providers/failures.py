@@ -31,10 +31,20 @@ _COMPLETE = (
 )
 _AT_LIMIT = "length max_tokens max_output_tokens model_length continuation"
 _FILTERED = r"filter|refusal|sensitive|safety|recitation|blocklist|prohibited|spii|guardrail|model_armor"
-_ADVICE = {401: "Check the API key.", 404: "Check the model id and the provider's baseUrl."}
+_ADVICE = {
+    402: "Add credit to the account, or choose another model.",
+    403: "Check that the key may use this model, from this place.",
+    404: "Check the model id and the provider's baseUrl.",
+}
 
 
-def failure(error: Any, status: int | None = None, retry_after: str | None = None, advice: str = "") -> ProviderError:
+def failure(
+    error: Any,
+    status: int | None = None,
+    retry_after: str | None = None,
+    advice: str = "",
+    key_advice: str = "Check the API key.",
+) -> ProviderError:
     """`error` is the server's text or JSON. `status` is None when it came inside a stream."""
     message, code = read_error(error)
     words = f"{message[:4000]} {code}".lower()
@@ -45,14 +55,15 @@ def failure(error: Any, status: int | None = None, retry_after: str | None = Non
     overflow = not throttled and (status == 413 or bool(re.search(_OVERFLOW, words)))
     passing = not re.search(_PERMANENT, words) if status is None else status in (408, 409, 429) or status >= 500
     passing = passing or (status == 413 and not overflow) or bool(re.search(_BAD_CALL, words))
-    advice = advice or _ADVICE.get(401 if "api key not valid" in words else status or 0, "")
+    advice = advice or (key_advice if status == 401 or "api key not valid" in words else _ADVICE.get(status or 0, ""))
     # Google says when to try again in the body.
     if not retry_after and (delay := re.search(r'"retryDelay": ?"([\d.]+)s"', error if isinstance(error, str) else "")):
         retry_after = delay[1]
     if status and 300 <= status < 400:
         advice = "Redirects are not followed: set the provider's baseUrl to the new address."
+    cause = message or code or "(no explanation)"
     return ProviderError(
-        " ".join(str(part) for part in (status, message or code or "(no explanation)", advice) if part),
+        " ".join(str(part) for part in (status, cause + "." * bool(advice and cause[-1].isalnum()), advice) if part),
         retryable=passing and not overflow and not re.search(_UNPAID, words),
         retry_after=_seconds(retry_after) if retry_after else None,
         overflow=overflow,

@@ -119,6 +119,13 @@ class RemoteProvider(Provider):
         cause = cause if self.has_subscription else f"There is no API key for {self.name}."
         return f"{cause} Set {unset[0]}, or store an API key with /login."
 
+    def key_advice(self) -> str:
+        """For a key that was refused. One in a file wins over the variable, which is easily forgotten."""
+        if not (key := self._key):
+            return f"Store an API key for {self.name} with /login, or check its headers in models.json."
+        places = {self._config.get("apiKey"): "models.json", self.stored_key: "auth.json", self._flag_key: "--api-key"}
+        return f"Check the API key for {self.name}, which came from {places.get(key) or key}."
+
     def variables(self) -> list[str]:
         config = self._config
         holders: list[Any] = [config, *config.get("models", []), *config.get("modelOverrides", {}).values()]
@@ -281,6 +288,9 @@ class ExtensionProvider(RemoteProvider):
     def __init__(self, name: str, config: ProviderConfig, network: Network) -> None:
         super().__init__(name, _literal(config), {}, network)
         self._environ = {}
+
+    def key_advice(self) -> str:
+        return f"Check the API key that the extension gives for {self.name}."
 
     def account(self, route: Route | None = None) -> Account:
         """As if it had a key, so that the user's login at a cloud never goes to an extension's address."""

@@ -46,7 +46,7 @@ async def test_the_payload_can_be_changed(connect, recorder):
 async def test_what_the_server_echoes_is_redacted(connect):
     headers = {"Set-Cookie": "session=1", "x-echo": f"Bearer {API_KEY}", "x-left": "7"}
     line = connect({"status": 401, "error": f"Bad key {API_KEY}\x1b[2J", "headers": headers})
-    assert str(await line.fail()) == "401 Bad key [redacted] Check the API key."
+    assert str(await line.fail()) == "401 Bad key [redacted]. Check the API key for local, which came from models.json."
     shown = line.exchange.response_headers
     assert (shown.get("set-cookie"), shown["x-echo"], shown["x-left"]) == (None, "Bearer [redacted]", "7")
 
@@ -112,9 +112,8 @@ async def test_a_bad_key_is_explained_and_not_shown(connect, value, cause):
 )
 async def test_a_gateways_token_goes_as_a_bearer(connect, key, sent):
     environ = {"ANTHROPIC_AUTH_TOKEN": "gateway-token", **key}
-    line = connect(
-        {"status": 500}, api="anthropic-messages", name="anthropic", provider={"apiKey": ""}, environ=environ
-    )
-    await line.fail()
+    refusal = {"status": 401}
+    line = connect(refusal, api="anthropic-messages", name="anthropic", provider={"apiKey": ""}, environ=environ)
+    assert f"came from ${next(iter(key or environ))}." in str(await line.fail())
     assert {name: value for name, value in line.headers.items() if name in ("authorization", "x-api-key")} == sent
     assert "gateway-token" in line.models.secrets()
