@@ -87,7 +87,7 @@ class Ui:
         return None
 
     async def show_screen(self, source: str, screen: Screen) -> None:
-        """Returns when the person presses Escape. Queues with dialogs; cancelling takes it down."""
+        """Returns when the person presses Escape. Dialogs go before it; cancelling takes it down."""
 
     def set_status(self, source: str, key: str, text: str | None) -> None: ...
 

@@ -168,6 +168,30 @@ def test_a_dead_extension_takes_its_dialog_along(rig, open_tty):
     assert "alive" not in tty.visible
 
 
+def test_a_question_comes_before_the_screen_that_waits_for_it(rig, open_tty):
+    source = """
+        import asyncio
+
+        def setup(pi):
+            @pi.command("busy")
+            async def busy(args, ctx):
+                class Waiting:
+                    def __init__(self, view): ...
+                    def render(self, width):
+                        return ["please wait"]
+
+                screen = asyncio.ensure_future(ctx.ui.custom(Waiting))
+                await asyncio.sleep(0.05)
+                ctx.ui.notify((await pi.exec("echo", ["ot" + "ter"])).stdout)
+                await screen
+    """
+    rig.extension("mine.py", source)
+    tty = open_tty(rig)
+    tty.type("/busy")
+    tty.answer("run:echo", "\x1b[B\r")
+    tty.see("otter", "please wait")
+
+
 def test_screens_shortcuts_completions_and_the_draft(rig, open_tty):
     source = """
         class Keys:

@@ -142,6 +142,8 @@ class TextEntry(_Question):
 
 
 class ScreenView(Panel):
+    gives_way = True
+
     def __init__(self, source: str, screen: Screen) -> None:
         super().__init__(source)
         self._screen = screen

@@ -39,6 +39,8 @@ class Panel:
     field: Field | None = None
     # Whether it appears without the user having asked for it.
     unasked = True
+    # Whether other panels go before it. A screen may be waiting for the answer to one.
+    gives_way = False
 
     def __init__(self, source: str | None) -> None:
         self.source = source
@@ -103,7 +105,8 @@ class Panels:
 
     @property
     def current(self) -> Panel | None:
-        return next((panel for panel in self._queue if not panel.closed.is_set()), None)
+        waiting = (panel for panel in self._queue if not panel.closed.is_set())
+        return min(waiting, key=lambda panel: panel.gives_way, default=None)
 
     @property
     def animated(self) -> bool:
@@ -139,6 +142,8 @@ class Panels:
     def draw(self, panel: Panel, width: int, height: int) -> Frame:
         if panel is not self._drawn and panel.unasked and not panel.source:
             self._ring()
+        if self._drawn and self._drawn is not panel:
+            self._drawn.armed_at = math.inf
         self._drawn = panel
         if width < MIN_WIDTH or height < MIN_HEIGHT:
             panel.armed_at = math.inf
