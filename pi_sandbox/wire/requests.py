@@ -395,13 +395,14 @@ class Exec(Command):
 class Spawn(Command, kw_only=True):
     """Answered with the process id. Each number is a new stream, and closing `child` kills the program.
 
-    A pipe with no number is /dev/null.
+    A pipe with no number is /dev/null. Descriptors from 3 on are `sockets`, each a stream to write and one to read.
     """
 
     child: int
     stdin: int | None = None
     stdout: int | None = None
     stderr: int | None = None
+    sockets: Annotated[list[tuple[int, int] | None], Meta(max_length=8)] = []
 
 
 class WaitChild(Request):

@@ -2,9 +2,12 @@
 
 import asyncio
 import json
+import subprocess
 import textwrap
 
 import pytest
+
+from rig import Rpc
 
 RUNS = """
 def setup(pi):
@@ -76,6 +79,44 @@ def test_with_no_person_or_with_a_manifest_it_is_refused(start, manifest, answer
     assert agent._core.extensions.active[0].lacking == ["run:echo"]
 
 
+def test_a_client_of_rpc_is_asked_from_the_start(rig):
+    rig.extension("mine.py", RUNS + "    open('notes.txt').close()\n")
+    (rig.project / "notes.txt").touch()
+    rpc = Rpc(rig, answers=[{"value": "For this session"}, {"value": "Once"}])
+    for _ in range(2):
+        rpc.call({"type": "prompt", "message": "/go echo"})
+    asked = [record["title"] for record in rpc.records if record.get("method") == "select"]
+    assert ["read:notes.txt" in asked[0], "run:echo" in asked[1], len(asked)] == [True, True, 3]
+    assert rpc.notices() == ["ran", "refused"]
+
+
+SHELL = """
+def setup(pi):
+    @pi.tool
+    async def run(program: str, args: list[str]):
+        done = await pi.exec(program, args)
+        return f"{done.code} {done.stdout.strip()}"
+"""
+
+
+def test_a_missing_program_is_not_asked_about_and_a_no_is_reported_once(start):
+    agent = start(SHELL, answers=["No"])
+    assert "not on PATH" in agent.call("run", program="absent-program", args=[]).text and not agent.ui.dialogs
+    assert all("run:ls" in agent.call("run", program="ls", args=[]).text for _ in range(3))
+    assert sum("Exec" in error for error in agent.errors) == 1
+
+
+def test_the_files_that_its_programs_lack_are_asked_about(start):
+    agent = start(SHELL, files={"a.txt": "otter"}, answers=["For this session"] * 5)
+    subprocess.run(["git", "init", "-q"], cwd=agent.project, check=True)
+    steps = [("cat", ["a.txt"], 2), ("git", ["status", "--short"], 1), ("git", ["add", "a.txt"], 2)]
+    results = [[agent.call("run", program=name, args=args).text for _ in range(n)] for name, args, n in steps]
+    assert [texts[-1] for texts in results] == ["0 otter", "0 ?? a.txt", "0 "]
+    assert "try again" in results[0][0]
+    asked = [dialog.message.split("permission ")[1].split()[0] for dialog in agent.ui.dialogs]
+    assert asked == ["run:cat.", "read:a.txt.", "run:git.", "read:.", "write:."] and agent.errors
+
+
 def test_registrations_results_and_variables_are_asked_about(start):
     source = """
         import os
@@ -116,7 +157,7 @@ def test_a_later_request_sees_what_a_waiting_one_did(start):
 def test_it_cannot_wear_the_person_down(start):
     agent = start(RUNS, answers=["No"] * 9)
     for number in range(9):
-        agent.prompt(f"/go p{number}")
+        agent.prompt(f"/go /bin/p{number}")
     assert len(agent.ui.dialogs) == 5 and len(agent.errors) == 9
 
 

@@ -56,7 +56,7 @@ class Published:
         return self
 
     def enter(self, line):
-        self.tty.enter(line)
+        self.tty.type(line)
         return self
 
     def results(self):

@@ -46,6 +46,25 @@ def test_a_program_is_talked_to_and_signalled_while_it_runs(rig):
     ]
 
 
+def test_further_pipes_go_both_ways_and_a_forked_program_exchanges_messages(rig):
+    source = """
+        const shell = spawn("sh", ["-c", "cat <&3 >&5; echo back >&3"], { stdio: [0, 1, 2, "pipe", "ignore", "pipe"] });
+        shell.stdio[3].end("there");
+        const [back, there] = await Promise.all([buffer(shell.stdio[3]), buffer(shell.stdio[5]), once(shell, "close")]);
+        say(ctx, [String(there), String(back), shell.stdio[4]]);
+
+        const script = fs.mkdtempSync("/tmp/probe-") + "/echo.cjs", text = "é\\n\\u2028".repeat(50_000);
+        fs.writeFileSync(script, "process.on('message', (message) => process.send([message]))");
+        const child = require("node:child_process").fork(script);
+        child.send({ text });
+        say(ctx, [(await once(child, "message"))[0][0].text === text, script.startsWith(process.env.TMPDIR)]);
+        child.disconnect();
+        say(ctx, [await once(child, "close"), child.connected]);
+    """
+    rpc = tried(rig, command(source, head=HEAD, permissions=["run:sh", "run:node"]))
+    assert (errors(rpc), said(rpc)) == ([], [["there", "back\n", None], [True, True], [[0, None], False]])
+
+
 def test_a_program_ends_with_the_session(rig):
     rpc = tried(rig, command('say(ctx, spawn("sleep", ["30"]).pid)', head=HEAD, permissions=["run:sleep"]))
     (pid,) = said(rpc)
@@ -137,6 +156,9 @@ READS = {
     "sync": 'if (fs.existsSync(file)) text = fs.readFileSync(file, "utf8")',
     "promise": "text = await (await import('node:fs/promises')).readFile(file, 'utf8')",
     "stream": "text = String(await buffer(fs.createReadStream(file)))",
+    "callback": "text = await new Promise((done) => fs.readFile(file, 'utf8', (_, read) => done(read ?? text)))",
+    "access": "fs.accessSync(file, fs.constants.R_OK); text = await (await fs.promises.open(file)).readFile('utf8')",
+    "blob": "text = await (await fs.openAsBlob(file)).text()",
     "require": 'text = JSON.stringify(require("node:module").createRequire(__filename)(file))',
     "import": "text = JSON.stringify((await import(file)).default)",
 }

@@ -3,8 +3,10 @@
 import asyncio
 import os
 import signal
+import socket
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, aclosing, suppress
+from itertools import chain, repeat
 
 import anyio
 
@@ -12,7 +14,7 @@ from pi_core.errors import UserError
 from pi_sandbox.access.exec_jail import program_job
 from pi_sandbox.access.worker_jail import ExtensionJail
 from pi_sandbox.host.brokers.streams import Stream, Streams
-from pi_sandbox.host.gates import GateOwner
+from pi_sandbox.host.gate_owner import GateOwner
 from pi_sandbox.host.services import Services
 from pi_sandbox.host.watchdog import Meter
 from pi_sandbox.kernel.paths import Rule
@@ -37,6 +39,8 @@ class Pipe(Stream):
             return os.read(self._fd, _READ_BYTES)
         except BlockingIOError:
             return None
+        except ConnectionResetError:  # A socket's other end has closed with input unread.
+            return b""
 
     async def read(self) -> bytes:
         if self._kind is Stdio.IN:
@@ -54,12 +58,22 @@ class Pipe(Stream):
                 rest = rest[os.write(self._fd, rest) :]
             except BlockingIOError:
                 await anyio.wait_writable(self._fd)
-            except BrokenPipeError:
+            except ConnectionError:
                 raise UserError("The program has closed its input.") from None
 
     async def aclose(self) -> None:
         if self._fd >= 0:
             os.close(self._fd)
+            self._fd = -1
+
+
+class SocketInput(Pipe):
+    """The half of a socket that the host writes. The other half has a descriptor of its own."""
+
+    async def aclose(self) -> None:
+        if self._fd >= 0:
+            with socket.socket(fileno=self._fd) as end, suppress(OSError):
+                end.shutdown(socket.SHUT_WR)
             self._fd = -1
 
 
@@ -69,9 +83,13 @@ class Program(Stream):
     def __init__(
         self, name: str, job: Job, piped: Sequence[bool], jail: ExtensionJail, services: Services, owner: GateOwner
     ) -> None:
-        kinds = [kind if wanted else Stdio.NULL for wanted, kind in zip(piped, _STDIO, strict=True)]
+        every_kind = chain(_STDIO, repeat(Stdio.PRIVATE_IN))
+        kinds = [kind if wanted else Stdio.NULL for wanted, kind in zip(piped, every_kind, strict=False)]
         self._child, ends = services.gates.start(job, owner, *kinds)
-        self.pipes = list(map(Pipe, ends, (kind for kind in kinds if kind is not Stdio.NULL)))
+        self.pipes: list[Pipe] = []
+        for end, kind in zip(ends, (kind for kind in kinds if kind is not Stdio.NULL), strict=True):
+            is_socket = kind is Stdio.PRIVATE_IN
+            self.pipes += [SocketInput(end, Stdio.IN), Pipe(os.dup(end), Stdio.OUT)] if is_socket else [Pipe(end, kind)]
         self._name, self._cause, self._watchdog = name, "", services.watchdog
         self._meter = Meter(self._child, [jail.plan.data_dir, jail.temp_dir], jail.limits, self.kill)
         self._watchdog.add(self._meter)
@@ -112,7 +130,7 @@ class ProgramBroker:
         self._owner = owner
         self._services, self._streams, self._record = services, streams, record
         self._turns = asyncio.Semaphore(EXECS_AT_ONCE)
-        # What the program that was spawned last may reach, if it is confined.
+        # What the program that was started last may reach, if it is confined.
         self.spawned_rules: Sequence[Rule] | None = None
 
     async def exec(self, request: Exec, jail: ExtensionJail) -> ExecResult:
@@ -149,15 +167,14 @@ class ProgramBroker:
         job, streams = await self._job(request, jail), self._streams
         stdio = (request.stdin, request.stdout, request.stderr)
         numbers = [number for number in (request.child, *stdio) if number is not None]
+        numbers += chain.from_iterable(filter(None, request.sockets))
         streams.check_free(*numbers)
         if len(streams.of_kind(Program)) >= SPAWNS_AT_ONCE:
             raise UserError(f"{SPAWNS_AT_ONCE} programs are running already. End one first.")
-        program = Program(
-            request.program, job, [number is not None for number in stdio], jail, self._services, self._owner
-        )
+        piped = [item is not None for item in (*stdio, *request.sockets)]
+        program = Program(request.program, job, piped, jail, self._services, self._owner)
         for number, stream in zip(numbers, (program, *program.pipes), strict=True):
             streams.add(number, stream)
-        self.spawned_rules = job.spec.rules if job.spec else None
         return await program.started()
 
     async def wait(self, child: int) -> Exit:
@@ -182,7 +199,9 @@ class ProgramBroker:
         self._record(command.program, args=command.args)
         with suppress(FileExistsError):
             jail.plan.home.mkdir(0o700)
-        return await anyio.to_thread.run_sync(program_job, jail, command, abandon_on_cancel=True)
+        job = await anyio.to_thread.run_sync(program_job, jail, command, abandon_on_cancel=True)
+        self.spawned_rules = job.spec.rules if job.spec else None
+        return job
 
 
 def _signal_name(number: int) -> str:

@@ -52,14 +52,17 @@ class Caller:
         self.tool_calls: dict[str, RunningCall] = {}
         self.server: ServerState | None = None
         if plan.server:
-            from pi_sandbox.host.mcp import files, state
+            from pi_sandbox.host.caller.program_files import ProgramFiles
+            from pi_sandbox.host.mcp import state
 
-            self.gate_owner = owner = files.ServerFiles(self.gate_owner, self.grants, services.places, self.refuse)
+            self.gate_owner = owner = ProgramFiles(self.gate_owner, self.grants, services.places, self.refuse)
             self.server = state.ServerState(plan, plan.server, services, ui, self.clock, self.reporter, owner)
         # What takes the updates of each reply that it is giving as a model.
         self.model_streams: dict[int, Callable[[Update], None]] = {}
 
     def refuse(self, event: str, refusal: Refused) -> str:
         """Make a refusal known. Gives the words for it."""
+        # Some try again and again. A person who has said No needs telling only once.
+        is_known = self.grants.was_declined(refusal.permission) and refusal.permission in self.grants.lacking
         self.grants.note_refusal(refusal.permission)
-        return self.reporter.report_refusal(event, refusal)
+        return self.reporter.report_refusal(event, refusal, is_shown=not is_known)

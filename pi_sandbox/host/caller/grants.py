@@ -65,6 +65,9 @@ class Grants:
         if len(self._lacking) < _MAX_LISTED:
             self._lacking.add(permission)
 
+    def was_declined(self, permission: str) -> bool:
+        return self._answers.get(permission) is False or permission in list(self._plan.refused)
+
     def attributed(self, words: str) -> str:
         """Its words as the model may read them: without `steer`, too short to carry many orders."""
         return f"Extension {self._plan.name}: {words if 'steer' in self.held else one_line(words, 200)}"
@@ -110,8 +113,7 @@ class Grants:
         return not (permission in self.held or permission in self._answers or permission in list(self._plan.refused))
 
     def _can_ask(self, need: Need) -> bool:
-        # As with consent, a program at the other end of RPC is no person.
-        is_heard = self._ui.mode == "tui" and self._refusals < MAX_REFUSALS_IN_A_ROW
+        is_heard = self._ui.has_ui and self._refusals < MAX_REFUSALS_IN_A_ROW
         return is_heard and self._is_open(need) and not self._questions.why_not(need.permission)
 
     @cached_property

@@ -23,6 +23,8 @@ class Need(NamedTuple):
 
 def write_grant(path: str, places: Places, *, is_folder: bool = False) -> str:
     """Only what exists can be granted, so a new file needs its folder, unless that is the whole home."""
+    # Git's own data is written by whoever may write the work tree.
+    path = path.partition("/.git/")[0] if within(path, places.project) else path
     folder = os.path.dirname(path)
     is_itself = is_folder or os.path.lexists(path) or within(places.home, folder)
     return f"write:{as_granted(path if is_itself else folder, places)}"

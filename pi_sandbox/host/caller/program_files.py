@@ -1,7 +1,7 @@
-"""Asks about the files that an MCP server has not been granted.
+"""Asks about the files that a program has not been granted: an MCP server, or one that an extension runs.
 
-For a write in a folder that it was given, the gate holds the call while the user answers. Otherwise the kernel has
-refused by the time that we hear of it, so a yes takes a new start of the server.
+For a write in a folder that a server was given, the gate holds the call while the user answers. Otherwise the kernel
+has refused by the time that we hear of it, so a yes takes a new start of the program.
 """
 
 import re
@@ -23,8 +23,8 @@ _DENIED = re.compile("permission denied|eacces", re.IGNORECASE)
 _SCANNED = 4000
 
 
-class ServerFiles:
-    """The owner of a server's gate. What is not about a grant to write goes to the usual owner."""
+class ProgramFiles:
+    """The owner of a program's gate. What is not about a grant to write goes to the usual owner."""
 
     def __init__(
         self, usual: GateOwner, grants: Grants, places: Places, refuse: Callable[[str, Refused], object]
@@ -32,13 +32,13 @@ class ServerFiles:
         self.records_between_runs = usual.records_between_runs
         self._usual, self._grants, self._places, self._refuse = usual, grants, places, refuse
         self._refused: list[str] = []
-        # Those of the jail that the server last started in. None for one that is no program, or is not confined.
+        # Those of the jail that the program last started in. None for one that is no program, or is not confined.
         self.rules: Sequence[Rule] | None = None
 
     async def question(self, question: Question) -> bool:
         if question.kind != "write":
             return await self._usual.question(question)
-        return await self._allows(Need(f"write:{question.value}", "changing files there"))
+        return await self.allows(Need(f"write:{question.value}", "changing files there"))
 
     def holds(self, permission: str) -> bool:
         return self._usual.holds(permission)
@@ -53,9 +53,9 @@ class ServerFiles:
         writes, self._refused = self._refused, []
         held, places = self._grants.held, self._places
         for path in writes:
-            await self._allows(Need(write_grant(path, places), f"writing {one_line(path, 500)}", lasting=True))
+            await self.allows(Need(write_grant(path, places), f"writing {one_line(path, 500)}", lasting=True))
         for path in () if writes else self._closed_in(error, arguments):
-            await self._allows(Need(f"read:{as_granted(path, places)}", f"reading {one_line(path, 500)}", lasting=True))
+            await self.allows(Need(f"read:{as_granted(path, places)}", f"reading {one_line(path, 500)}", lasting=True))
         return self._grants.held != held
 
     def _closed_in(self, error: str, arguments: Iterable[object]) -> list[str]:
@@ -68,7 +68,7 @@ class ServerFiles:
         paths = dict.fromkeys(reach.closed_in("\n".join(lines))) or dict.fromkeys(reach.closed_in(named))
         return [path for path in paths if not why_unreadable(path, self._places)][:_MAX_REFUSED]
 
-    async def _allows(self, need: Need) -> bool:
+    async def allows(self, need: Need) -> bool:
         if not (allowed := await self._grants.allows(need)):
             self._refuse(need.permission.partition(":")[0], need.refusal())
         return allowed

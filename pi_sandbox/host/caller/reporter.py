@@ -33,7 +33,7 @@ class Reporter:
         if self._budget.spend(1 + (len(cause) + len(traceback)) / 2000):
             self._ui.report(ExtensionFailure(self._plan.name, str(self._plan.path), event, cause, traceback))
 
-    def report_refusal(self, event: str, refusal: Refused) -> str:
+    def report_refusal(self, event: str, refusal: Refused, *, is_shown: bool = True) -> str:
         """Report it with the way to allow it, and give those words."""
         plan, permission = self._plan, one_line(refusal.permission)
         if plan.own and not plan.asks:
@@ -47,7 +47,9 @@ class Reporter:
             remedy += f' (or add "{permission}" to `permissions` in its manifest)'
         self.record("refusal", str(refusal), event=event, permission=permission)
         # A second full stop would turn `write:.` into the folder above.
-        self.report(event, words := f"{str(refusal).removesuffix('.')}. {remedy}")
+        words = f"{str(refusal).removesuffix('.')}. {remedy}"
+        if is_shown:
+            self.report(event, words)
         return words
 
     def record(self, kind: str, detail: str = "", **fields: object) -> None:

@@ -9,9 +9,9 @@ from pi_core.errors import UserError
 from pi_core.text import plain
 from pi_core.ui import Dialog, Ui
 from pi_sandbox.host.caller.clock import Clock
+from pi_sandbox.host.caller.program_files import ProgramFiles
 from pi_sandbox.host.caller.reporter import Reporter
 from pi_sandbox.host.mcp.credentials import Credentials
-from pi_sandbox.host.mcp.files import ServerFiles
 from pi_sandbox.host.mcp.review import Change, SeenTools
 from pi_sandbox.host.services import Services
 from pi_sandbox.packages.servers import Server
@@ -41,7 +41,7 @@ class ServerState:
         ui: Ui,
         clock: Clock,
         reporter: Reporter,
-        files: ServerFiles,
+        files: ProgramFiles,
     ) -> None:
         self.server, self.files, self._name = server, files, plan.name
         self.credentials = Credentials(plan, server, services, reporter)

@@ -1,5 +1,7 @@
 """Requests that the host carries out beyond the jail: the bus, programs and HTTP. Each broker loads at first use."""
 
+import os
+import re
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeVar
@@ -14,7 +16,7 @@ from pi_sandbox.host.caller.need import Need
 from pi_sandbox.host.caller.roster import Roster
 from pi_sandbox.host.requests.needs import listening
 from pi_sandbox.host.services import Services
-from pi_sandbox.kernel.paths import Rule
+from pi_sandbox.kernel.paths import Rule, within
 from pi_sandbox.trust.permissions import Refused
 from pi_sandbox.wire import requests as r
 from pi_sandbox.wire.calls import BusMessage
@@ -22,15 +24,27 @@ from pi_sandbox.wire.calls import BusMessage
 if TYPE_CHECKING:
     from pi_sandbox.host.brokers.http import HttpBroker
     from pi_sandbox.host.brokers.programs import ProgramBroker
+    from pi_sandbox.host.caller.program_files import ProgramFiles
 
 T = TypeVar("T")
 MAX_BUS_BYTES = 1 << 18
 
 
 class BrokerRequests:
-    def __init__(self, caller: Caller, services: Services, roster: Roster, jail: Callable[[], ExtensionJail]) -> None:
+    def __init__(
+        self,
+        caller: Caller,
+        services: Services,
+        roster: Roster,
+        jail: Callable[[], ExtensionJail],
+        apply_file_grants: Callable[[], object],
+    ) -> None:
         self._caller, self._services, self._roster, self._jail = caller, services, roster, jail
+        self._apply_file_grants = apply_file_grants
         self.streams = Streams()
+        # Set with the first program of an extension that is asked about its needs.
+        self._files: ProgramFiles | None = None
+        self._error_streams: set[int | None] = set()
 
     def publish(self, request: r.Publish) -> Awaitable[None] | None:
         size = len(msgspec.msgpack.encode(request))
@@ -53,17 +67,25 @@ class BrokerRequests:
                 tell(message)
 
     async def exec(self, request: r.Exec) -> r.ExecResult:
-        return await self._start(partial(self._programs.exec, request))
+        result = await self._start(request, partial(self._programs.exec, request))
+        if result.code:
+            await self._ask_about_files(result.stderr)
+        return result
 
     async def spawn(self, request: r.Spawn) -> int:
-        return await self._start(partial(self._programs.spawn, request))
+        pid = await self._start(request, partial(self._programs.spawn, request))
+        self._error_streams.add(request.stderr)
+        return pid
 
     @property
     def spawned_rules(self) -> Sequence[Rule] | None:
         return self._programs.spawned_rules
 
-    async def _start(self, start: Callable[[ExtensionJail], Awaitable[T]]) -> T:
+    async def _start(self, command: r.Command, start: Callable[[ExtensionJail], Awaitable[T]]) -> T:
         """A program that turns out to be a file of the project's also needs `read:` for that file."""
+        project = self._services.places.project
+        if self._files and _runs_git(command) and within(os.path.normpath(project / (command.cwd or "")), project):
+            await self._files.allows(Need("read:.", "running git in the project", lasting=True))
         try:
             return await start(self._jail())
         except Refused as refusal:
@@ -71,8 +93,18 @@ class BrokerRequests:
                 raise
         return await start(self._jail())
 
+    async def _ask_about_files(self, error: str = "") -> None:
+        """After a yes the worker is replaced, so that the program is started again with the grant."""
+        if self._files:
+            self._files.rules = self.spawned_rules
+            if await self._files.ask_about_refusals(error):
+                self._apply_file_grants()
+
     async def wait_child(self, request: r.WaitChild) -> r.Exit:
-        return await self._programs.wait(request.child)
+        ended = await self._programs.wait(request.child)
+        if ended.code:
+            await self._ask_about_files()
+        return ended
 
     def signal_child(self, request: r.SignalChild) -> None:
         self._programs.send_signal(request.child, request.signal)
@@ -84,12 +116,18 @@ class BrokerRequests:
         return await self._http.look_up(request.host)
 
     async def read(self, request: r.StreamRead) -> bytes:
-        return await self.streams.read(request.stream)
+        data = await self.streams.read(request.stream)
+        if self._files and data:
+            await self._ask_about_files(data.decode(errors="replace") if request.stream in self._error_streams else "")
+        elif not data:
+            self._error_streams.discard(request.stream)
+        return data
 
     async def write(self, request: r.StreamWrite) -> None:
         await self.streams.write(request.stream, decode(request.data))
 
     async def close(self, request: r.StreamClose) -> None:
+        self._error_streams.discard(request.stream)
         await self.streams.close(request.stream)
 
     async def end_programs(self) -> None:
@@ -105,8 +143,13 @@ class BrokerRequests:
     def _programs(self) -> "ProgramBroker":
         from pi_sandbox.host.brokers.programs import ProgramBroker
 
-        record = partial(self._caller.reporter.record, "exec")
-        return ProgramBroker(self._services, self.streams, record, self._caller.gate_owner)
+        caller = self._caller
+        if caller.plan.asks and not caller.server:
+            from pi_sandbox.host.caller.program_files import ProgramFiles
+
+            self._files = ProgramFiles(caller.gate_owner, caller.grants, self._services.places, caller.refuse)
+        record = partial(caller.reporter.record, "exec")
+        return ProgramBroker(self._services, self.streams, record, self._files or caller.gate_owner)
 
     @cached_property
     def _http(self) -> "HttpBroker":
@@ -116,3 +159,9 @@ class BrokerRequests:
         # A proxy hides the address that a name leads to. An MCP server has one URL, and the user has approved it.
         proxy_environ = self._services.proxy_environ if self._caller.server else None
         return HttpBroker(self._caller.grants, self._services.environ, self.streams, record, proxy_environ)
+
+
+def _runs_git(command: r.Command) -> bool:
+    """Git does not say that it was refused a read: it finds no repository."""
+    script = command.args[-1] if command.program in ("sh", "bash") and command.args else ""
+    return command.program == "git" or bool(re.search(r"(?:^|[;&|(\n]) ?git ", script))

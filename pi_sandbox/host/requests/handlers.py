@@ -48,7 +48,7 @@ class Handlers:
         self.ui = UiRequests(caller, agent.ui, agent.project, services.environ, worker.tell, worker.disable)
         self.session = SessionRequests(caller, conversation, agent.publish, agent.set_session_name)
         self.tools = ToolRequests(caller, agent.toolset, agent.calls, work)
-        self.brokers = BrokerRequests(caller, services, roster, worker.jail)
+        self.brokers = BrokerRequests(caller, services, roster, worker.jail, worker.apply_file_grants)
         self.access = AccessRequests(caller, services.places, worker.apply_file_grants)
         self.state = StateRequests(
             caller=caller,

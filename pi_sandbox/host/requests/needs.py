@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from pi_core.errors import UserError
 from pi_sandbox.host.caller.caller import Caller
 from pi_sandbox.host.caller.need import Need
 from pi_sandbox.host.caller.roster import Roster
@@ -65,7 +66,15 @@ def subagent(request: r.RunSubagent, caller: Caller, roster: Roster) -> Iterator
 
 
 def program(request: r.Command, caller: Caller, roster: Roster) -> Iterator[Need]:
-    yield Need(f"run:{request.program}", f"running {request.program}")
+    name = request.program
+    need = Need(f"run:{name}", f"running {name}")
+    # Packages try one program after another, and a yes to one that is not there would give nothing.
+    if "/" not in name and caller.grants.would_ask(need):
+        import shutil
+
+        if "\0" in name or not shutil.which(name, path=caller.variables.value("PATH")):
+            raise UserError(f"Cannot run {name}: it is not on PATH.")
+    yield need
 
 
 def http(request: r.HttpOpen, caller: Caller, roster: Roster) -> Iterator[Need]:

@@ -24,6 +24,7 @@ const FUNCTIONS = [
 ];
 // The private agent folder has a settings.json of its own, and the others hold keys.
 const NEVER_THE_REAL = ["settings.json", "auth.json", "models.json"];
+const SHARED_TEMP = /^(\/var)?\/tmp(?=\/[^/]*$)/;
 const { mkdirSync, readdirSync, statSync } = fs;
 const tempDir = process.env.TMPDIR;
 let lastRefused = "";
@@ -152,6 +153,9 @@ class Call {
     this.uses = uses.map((use) => (use !== "open" ? use : writes(given[1]) ? "write" : "read"));
     this.asked = uses.map((_, position) => absolute(given[position]));
     this.paths = this.asked.map((file, position) => file && choose(file, this.uses[position]));
+    // Nobody else can know a random name, so the private temp folder does as well as the shared one.
+    const [shared] = (name === "mkdtemp" && SHARED_TEMP.exec(given[0])) || [];
+    if (shared && !state.load.writable.includes(shared)) this.paths[0] = tempDir + `${given[0]}`.slice(shared.length);
     this.paths.forEach((file, position) => file !== this.asked[position] && (this.args[position] = file));
   }
 
@@ -258,6 +262,8 @@ function wrap(owner, member, name, uses, style) {
       if (!isWatching && uses[0] !== "attribute") return original.apply(self, given);
       // Node's `cp` keeps the functions of fs/promises that it first finds, so they must be wrapped by then.
       if (name === "cp") require("node:fs/promises");
+      // A blob's reads fail later, and with no word of the file.
+      if (name === "openAsBlob") fs.closeSync(fs.openSync(given[0], "r"));
       const call = new Call(name, uses, given);
       // Node's functions call one another.
       return STYLES[style](call, (...more) => unwatched(() => original.call(self, ...call.args, ...more)));

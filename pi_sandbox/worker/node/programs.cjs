@@ -4,7 +4,7 @@
 "use strict";
 const fs = require("node:fs");
 const { constants } = require("node:os");
-const { Readable, Writable } = require("node:stream");
+const { Duplex, Readable, Writable } = require("node:stream");
 const { notSupported, refuseOptions } = require("./failures.cjs");
 const { choose } = require("./files.cjs");
 const { children } = require("./state.cjs");
@@ -58,28 +58,38 @@ function notStarted(error, program) {
   return Object.assign(new Error(error.message), { code, errno: -constants.errno[code], syscall: `spawn ${program}` });
 }
 
-/** @param {number} stream */
-const reading = (stream) =>
-  new Readable({
-    read() {
-      ask("StreamRead", { stream }).then(
-        (data) => this.push(data.length ? data : null),
-        () => this.push(null), // The session has ended, and the program with it.
-      );
-    },
-    destroy: (error, done) => (tell("StreamClose", { stream }), done(error)),
-  });
+/** @type {(stream: number) => (this: Readable) => void} */
+const reader = (stream) =>
+  function () {
+    ask("StreamRead", { stream }).then(
+      (data) => this.push(data.length ? data : null),
+      () => this.push(null), // The session has ended, and the program with it.
+    );
+  };
 
-/** @param {number} stream */
-const writing = (stream) =>
-  new Writable({
-    write(data, _, done) {
-      ask("StreamWrite", { stream, data: data.toString("base64") }).then(
-        () => done(),
-        (error) => done(Object.assign(error, { code: "EPIPE" })),
-      );
-    },
-    destroy: (error, done) => (tell("StreamClose", { stream }), done(error)),
+/** @type {(stream: number) => (data: Buffer, encoding: unknown, done: (error?: Error) => void) => void} */
+const writer = (stream) => (data, _, done) =>
+  void ask("StreamWrite", { stream, data: data.toString("base64") }).then(
+    () => done(),
+    (error) => done(Object.assign(error, { code: "EPIPE" })),
+  );
+
+/** @type {(...streams: number[]) => (error: Error | null, done: (error: Error | null) => void) => void} */
+const closer =
+  (...streams) =>
+  (error, done) => (streams.forEach((stream) => tell("StreamClose", { stream })), done(error));
+
+const reading = (/** @type {number} */ stream) => new Readable({ read: reader(stream), destroy: closer(stream) });
+const writing = (/** @type {number} */ stream) => new Writable({ write: writer(stream), destroy: closer(stream) });
+
+/** @type {(streams: number[]) => Duplex} A descriptor from 3 on, which is a socket as in Node. */
+const bothWays = ([input, output]) =>
+  new Duplex({
+    allowHalfOpen: false,
+    read: reader(output),
+    write: writer(input),
+    final: (done) => closer(input)(null, done),
+    destroy: closer(input, output),
   });
 
 /**
@@ -100,14 +110,17 @@ function sourceOrSink(item, position) {
 /**
  * `ChildProcess.prototype.spawn`.
  * @this {any}
- * @param {{file: string, args: string[], envPairs?: string[], cwd?: string, stdio?: any}} options
+ * @param {{file: string, args: string[], envPairs?: string[], cwd?: string, stdio?: any, serialization?: string}} options
  */
 function start(options) {
   const { file, args, envPairs = [], cwd, stdio = "pipe" } = options;
   refuseOptions("child_process.spawn", options, ["uid", "gid"]);
   const given = Array.isArray(stdio) ? stdio : Array(3).fill(stdio);
-  if (given.slice(3).some((item) => item && item !== "ignore") || given.includes("ipc"))
-    throw notSupported("A program with more than three pipes, or child_process.fork,", "use stdin and stdout");
+  const [further, channel] = [given.slice(3), given.indexOf("ipc")];
+  if (further.some((item) => item && !["ignore", "pipe", "overlapped", "ipc"].includes(item)) || given.slice(0, 3).includes("ipc"))
+    throw notSupported("This stdio", 'from descriptor 3 on give "pipe", "ipc" or "ignore", and "ipc" only there');
+  if (channel > 0 && options.serialization === "advanced")
+    throw notSupported("The advanced serialization of child_process.fork", "leave the option out");
   const others = [0, 1, 2].map((position) => sourceOrSink(given[position], position));
   const isPipe = [0, 1, 2].map((position) => ["pipe", "overlapped"].includes(given[position] ?? "pipe"));
   // Pi's packages start another Pi by its name, or by the script that they run in.
@@ -117,10 +130,13 @@ function start(options) {
   const numbers = others.map((other, position) => (other || isPipe[position] ? newStream() : null));
   const [child, [stdin, stdout, stderr]] = [newStream(), numbers];
   const env = Object.fromEntries(envPairs.map((pair) => pair.split(/=([^]*)/)));
+  if (channel > 0) env.NODE_CHANNEL_FD = `${channel}`;
+  const sockets = further.map((item) => (item && item !== "ignore" ? [newStream(), newStream()] : null));
   /** @type {Promise<{code: number | null, signal: string | null}>} */
   let ended;
   try {
-    this.pid = askSync("Spawn", { ...request(file, args.slice(1), { cwd, env }), child, stdin, stdout, stderr });
+    const streams = { child, stdin, stdout, stderr, sockets };
+    this.pid = askSync("Spawn", { ...request(file, args.slice(1), { cwd, env }), ...streams });
     children.set(this.pid, (signal) => tell("SignalChild", { child, signal }));
     ended = ask("WaitChild", { child }).catch((error) => {
       console.error(error.message);
@@ -132,6 +148,8 @@ function start(options) {
 
   /** @type {any[]} */
   const pipes = numbers.map((number, position) => number && (position ? reading : writing)(number));
+  pipes.push(...sockets.map((streams) => streams && bothWays(streams)));
+  if (channel > 0) require("./channel.cjs").attachChannel(this, pipes[channel]);
   for (const pipe of pipes) if (pipe) pipe.ref = pipe.unref = () => pipe;
   others.forEach((other, position) => {
     if (other && position) pipes[position].pipe(other);
@@ -139,7 +157,8 @@ function start(options) {
   });
   const [input, ...outputs] = pipes;
   const drained = Promise.all(outputs.map((pipe) => pipe && new Promise((resolve) => pipe.on("close", resolve))));
-  this.stdio = [this.stdin, this.stdout, this.stderr] = pipes.map((pipe, position) => (isPipe[position] ? pipe : null));
+  this.stdio = pipes.map((pipe, position) => ((isPipe[position] ?? position !== channel) ? pipe : null));
+  [this.stdin, this.stdout, this.stderr] = this.stdio;
   Object.assign(this, { spawnfile: file, spawnargs: args, _handle: null });
   if (this.pid !== undefined) process.nextTick(() => this.emit("spawn"));
 
