@@ -38,7 +38,7 @@ def test_auto_commit_on_exit(trial):
 
 def test_bash_spawn_hook(trial):
     write(trial(call("bash", command="echo $PI_SPAWN_HOOK $GREETING")).rig.home / ".profile", "GREETING=hello\n")
-    assert trial.rpc().say("go").rig.tool_results() == ["1 hello\n"]
+    assert trial.rpc("--allow", "read:~/.profile").say("go").rig.tool_results() == ["1 hello\n"]
 
 
 def test_bookmark(trial):

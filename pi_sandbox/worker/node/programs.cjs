@@ -117,7 +117,8 @@ function start(options) {
   refuseOptions("child_process.spawn", options, ["uid", "gid"]);
   const given = Array.isArray(stdio) ? stdio : Array(3).fill(stdio);
   const [further, channel] = [given.slice(3), given.indexOf("ipc")];
-  if (further.some((item) => item && !["ignore", "pipe", "overlapped", "ipc"].includes(item)) || given.slice(0, 3).includes("ipc"))
+  const isOdd = (/** @type {any} */ item) => item && !["ignore", "pipe", "overlapped", "ipc"].includes(item);
+  if (further.some(isOdd) || given.slice(0, 3).includes("ipc"))
     throw notSupported("This stdio", 'from descriptor 3 on give "pipe", "ipc" or "ignore", and "ipc" only there');
   if (channel > 0 && options.serialization === "advanced")
     throw notSupported("The advanced serialization of child_process.fork", "leave the option out");
