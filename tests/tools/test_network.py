@@ -64,6 +64,17 @@ async def test_the_person_is_asked_at_first_use_while_the_timeout_waits(online, 
     assert len(box.witness.dialogs) == 4
 
 
+async def test_a_question_that_was_aborted_is_asked_again(online, raw_server):
+    async def abort():
+        running.cancel()
+        await anyio.sleep_forever()
+
+    box, connect = online(answers=[abort, "Allow once"]), f"cat < /dev/tcp/127.0.0.1/{raw_server().port}"
+    with anyio.CancelScope() as running:
+        await box.sh(connect)
+    assert await box.sh(connect) == "hello"
+
+
 async def test_once_holds_for_a_background_command_until_the_next_one_ends(online, raw_server, until):
     server = raw_server()
     box = online(answers=["Allow once", "No"])

@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import time
-from contextlib import suppress
 from functools import partial
 
 from pi_sandbox.gate.approvals import MAX_MESSAGES, Approvals
@@ -14,6 +13,8 @@ from pi_sandbox.wire.peer import Peer, PeerClosed, RemoteError
 
 _REFUSED = Route(error=errno.EACCES)
 _MAX_KEPT = 4096
+# Time for an aborted command to be killed. A caller that is still there after it asks again.
+_WITHDRAWN_SECONDS = 1
 
 
 class Routes:
@@ -62,8 +63,14 @@ class Routes:
 
     async def _ask(self, request: RouteRequest) -> Route:
         route = _REFUSED
-        with suppress(PeerClosed, RemoteError):
+        try:
             route = frames.decode(await self._host.call(request), Route)
+        except (PeerClosed, RemoteError) as error:
+            if isinstance(error, RemoteError) and error.problem.kind == "cancelled":
+                # Nobody has said no, so the next command must not be refused for it.
+                del self._asking[request]
+                await asyncio.sleep(_WITHDRAWN_SECONDS)
+                return route
         if len(self._known) >= _MAX_KEPT:
             self._known = {}
         self._known[request] = route, time.monotonic() + route.seconds
