@@ -96,6 +96,7 @@ async def measure(root: Path, plain: int, secure: int, rounds: int, size: int) -
 
     downloads = {
         "TLS at 1 Gbit/s": f"https://HOST:{secure}/125/125",
+        "TLS at 5 Gbit/s": f"https://HOST:{secure}/{size}/625",
         "TLS, no limit": f"https://HOST:{secure}/{size}/0",
         "plain, no limit": f"http://HOST:{plain}/{size}/0",
     }

@@ -115,10 +115,8 @@ async def test_node_installers_with_the_users_npmrc(check, site, world, installe
     (site.root / "tiny.tgz").write_bytes(package)
     dist = {"tarball": f"{server.url}/tiny.tgz", "shasum": sha1(package).hexdigest()}
     version = {"name": "tiny", "version": "1.0.0", "dist": dist}
-    write(
-        site.root / "tiny",
-        json.dumps({"name": "tiny", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}),
-    )
+    listing = {"name": "tiny", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}
+    write(site.root / "tiny", json.dumps(listing | {"time": {"1.0.0": "2020-01-01T00:00:00Z"}}))
     token = "//other.test/:_authToken=decoy"
     write(world.home / ".npmrc", f"registry={server.url}/\n{token}\naudit=false\nupdate-notifier=false\n")
     # Yarn 2 and later read this one alone.
