@@ -27,6 +27,15 @@ def test_it_gets_its_files_and_variables_and_nothing_else(make_rig):
     assert "decoy" not in environment and API_KEY not in environment
 
 
+def test_a_refused_read_names_the_one_grant_that_helps(make_rig):
+    rig = make_rig(*calls(("read", {"path": "my notes"}), ("read", {"path": "../home/.pi/agent/mcp.json"})))
+    for name in ("my notes", "notes"):
+        write(rig.project / name, "content")
+    configure(rig, t=stdio(rig))
+    said = results(rig)[1]
+    assert "pi-sandbox grant mcp.t 'read:my notes'" in said and said.count("pi-sandbox grant") == 1
+
+
 def test_a_grant_opens_what_was_refused(make_rig):
     rig = make_rig(*calls(("read", {"path": "../decoy.txt"}), ("write", {"path": "data/new"})))
     write(rig.root / "decoy.txt", "content")

@@ -4,11 +4,12 @@ For a write in a folder that a server was given, the gate holds the call while t
 has refused by the time that we hear of it, so a yes takes a new start of the program.
 """
 
+import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 
 from pi_core.text import one_line
-from pi_sandbox.access.file_grants import why_unreadable
+from pi_sandbox.access.protected import Protected
 from pi_sandbox.host.caller.grants import Grants
 from pi_sandbox.host.caller.need import Need, as_granted, write_grant
 from pi_sandbox.host.gate_owner import GateOwner
@@ -20,7 +21,7 @@ from pi_sandbox.wire.gate import Question, Refusal
 
 _MAX_REFUSED = 3
 _DENIED = re.compile("permission denied|eacces", re.IGNORECASE)
-_SCANNED = 4000
+_SCANNED, _MAX_LINES = 4000, 10
 
 
 class ProgramFiles:
@@ -64,9 +65,14 @@ class ProgramFiles:
             return []
         # Nothing in its own home is ever denied, so that needs no telling apart.
         reach = Reach(self._places, self.rules, (), (), "/dev/null", ())
-        named = "\n".join(f"denied: {value}" for value in arguments if isinstance(value, str) and value.isprintable())
-        paths = dict.fromkeys(reach.closed_in("\n".join(lines))) or dict.fromkeys(reach.closed_in(named))
-        return [path for path in paths if not why_unreadable(path, self._places)][:_MAX_REFUSED]
+        named = [f"denied: {value}" for value in arguments if isinstance(value, str) and value.isprintable()]
+
+        def found(texts: list[str]) -> dict[str, None]:
+            # One path a line, as the words of a name with spaces could be other files' names.
+            return dict.fromkeys(filter(None, (next(reach.closed_in(text), "") for text in texts[:_MAX_LINES])))
+
+        paths, protected = found(lines) or found(named), Protected(self._places, os.environ)
+        return [path for path in paths if not protected.why_unreadable(path)][:_MAX_REFUSED]
 
     async def allows(self, need: Need) -> bool:
         if not (allowed := await self._grants.allows(need)):

@@ -1,5 +1,6 @@
 """Tells the user and the audit log what went wrong with one extension."""
 
+import shlex
 from collections.abc import Callable
 
 from pi_core.text import one_line, plain
@@ -9,6 +10,11 @@ from pi_sandbox.trust.audit import Audit
 from pi_sandbox.trust.permissions import Refused
 from pi_sandbox.trust.plan import Plan
 from pi_sandbox.wire.budget import Budget
+
+
+def _quoted(permission: str) -> str:
+    """For a command that the user will paste. A ~ after the colon means nothing to the shell."""
+    return permission if shlex.quote(rest := permission.replace("~", "")) == rest else shlex.quote(permission)
 
 
 class Reporter:
@@ -39,10 +45,10 @@ class Reporter:
         if plan.own and not plan.asks:
             remedy = f'Add "{permission}" to `permissions` in its manifest.'
         else:
-            remedy = f"To allow it: pi-sandbox grant {plan.name} {permission}"
+            remedy = f"To allow it: pi-sandbox grant {plan.name} {_quoted(permission)}"
         if plan.origin == "project":
             # Saved grants do not count under --approve.
-            remedy += f" (or, with --approve: --grant {plan.name}={permission})"
+            remedy += f" (or, with --approve: --grant {plan.name}={_quoted(permission)})"
         elif plan.own and plan.asks and not plan.server:
             remedy += f' (or add "{permission}" to `permissions` in its manifest)'
         self.record("refusal", str(refusal), event=event, permission=permission)
