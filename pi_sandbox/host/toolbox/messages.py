@@ -2,6 +2,7 @@
 
 import shlex
 
+from pi_core.text import one_line
 from pi_core.ui import Dialog
 from pi_sandbox.access.allowances import KINDS, Allowance
 from pi_sandbox.host.guarded import numbered, spelt_out
@@ -16,6 +17,14 @@ _RISKS = {
 
 def flag(allowance: Allowance) -> str:
     return f"--allow {shlex.quote(str(allowance))}"
+
+
+def running(calls: list[str], background: list[str]) -> str:
+    parts = list(map(numbered, calls))
+    if background or not calls:
+        head = "Or a background command wants it." if calls else "A background command wants it."
+        parts.append("\n".join([head, *(f"& {spelt_out(one_line(command, 200))}" for command in background)]))
+    return "\n\n".join(parts)
 
 
 def question(wanted: Allowance, doing: str, detail: str, choices: tuple[str, ...]) -> Dialog:

@@ -240,8 +240,8 @@ class Toolbox:
     async def question(self, question: Question) -> bool:
         from pi_sandbox.access.allowances import Allowance
 
-        doing = "\n\n".join(map(guarded.numbered, self._doing)) or "A background command wants it."
         with self._inside.timeouts_paused():
+            doing = await self._running()
             if question.kind in ("net", "socket"):
                 wanted = Allowance(question.kind, question.value)
                 if denied := await self._allowed.ask(wanted, doing, question.reason):
@@ -252,6 +252,13 @@ class Toolbox:
             if refusal := await self._guarded.ask(question, self._gates.run, doing):
                 self.refusal(refusal)
             return not refusal
+
+    async def _running(self) -> str:
+        """The gate cannot tell which command wants something, so the person is shown all."""
+        from pi_sandbox.host.toolbox import messages
+
+        calls, busy = list(self._doing), [one for one in self._inside.all if one.background and self._ui.has_ui]
+        return messages.running(calls, [job.command for server in busy for job, _ in await server.jobs()])
 
     def refusal(self, refusal: Refusal) -> None:
         self._reports.from_gate(refusal)
