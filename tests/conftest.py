@@ -14,6 +14,7 @@ EXPECTED_SKIPS = (
     "refuses user namespaces",
     "needs a namespace",
     "closed to root",
+    "needs root and btrfs",
     "no such attributes",
 )
 
