@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable
@@ -11,14 +10,12 @@ from pathlib import Path
 from pi_core.errors import UserError
 from pi_core.text import one_line
 from pi_sandbox.kernel.paths import absolute
-from pi_sandbox.packages import discovery, npm, programs, sources
-from pi_sandbox.packages.snapshot import MAX_BYTES, MAX_FILES, Budget, Snapshot
+from pi_sandbox.packages import discovery, git, npm, npm_dependencies, sources
+from pi_sandbox.packages.snapshot import MAX_FILES, Budget, Snapshot
 from pi_sandbox.places import Places
 
 BUNDLED = Path(__file__).parents[1] / "bundled"
-GIT_SECONDS = 300
 _TRIAL_SECONDS = 24 * 3600
-_GIT_SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "transfer.fsckObjects=true", "gc.auto=0")
 
 
 def bundled() -> dict[str, Path]:
@@ -57,7 +54,7 @@ def fetch(source: str, stage: Path, places: Places, progress: Callable[[str], No
             raise UserError(f"{stem} has dependencies, and the policy does not allow them. Ask your administrator.")
         names = ", ".join(name for listed in needs.values() for name in listed)
         progress(f"Fetching its dependencies, with no install scripts: {one_line(names, 400)}")
-        npm.add_dependencies(target, needs, stage, places)
+        npm_dependencies.add(target, stage, places, progress)
     return target
 
 
@@ -97,84 +94,5 @@ def _original(source: str, stage: Path, places: Places) -> Path:
     if source.startswith("npm:"):
         npm.download(source.removeprefix("npm:"), stage, tree, places)
     else:
-        _clone(source, stage / "repository", tree, places)
+        git.clone(source, stage / "repository", tree, git.as_user(places))
     return tree
-
-
-def _clone(source: str, repository: Path, tree: Path, places: Places) -> None:
-    """A bare clone, whose files we write out ourselves: a checkout would obey its .gitattributes."""
-    url, _, ref = source.partition("#")
-    # A clone can start at a branch or a tag. Finding a commit takes the history.
-    by_commit = re.fullmatch("[0-9a-f]{7,64}", ref)
-    extent = [] if by_commit else ["--depth=1", f"--branch={ref}"] if ref else ["--depth=1"]
-    _git(places, "clone", "--quiet", "--bare", "--template=", *extent, "--", url, str(repository))
-    tree.mkdir(parents=True)
-    _export(f"--git-dir={repository}", ref if by_commit else "HEAD", tree, places)
-
-
-def _export(git_dir: str, commit: str, tree: Path, places: Places) -> None:
-    # A few objects can stand for billions of files, so the listing is bounded too.
-    listing = _git(places, git_dir, "ls-tree", "-r", "-z", "--long", commit, most=MAX_FILES * 400)
-    budget, files = Budget(), []
-    for line in listing.split(b"\0")[:-1]:
-        facts, _, path = os.fsdecode(line).partition("\t")
-        mode, kind, identity, size = facts.split()
-        if not {"", ".", ".."}.isdisjoint(path.split("/")):
-            raise UserError(f"The repository holds the unsafe path {one_line(path)}. Do not install it.")
-        if kind == "blob":  # Submodules are left out.
-            budget.spend(path, 1, int(size))
-            files.append((tree / path, mode, identity, int(size)))
-    asked = "".join(f"{identity}\n" for _, _, identity, _ in files).encode()
-    contents = _git(places, git_dir, "cat-file", "--batch", given=asked)
-    position, links = 0, []
-    for file, mode, _, length in files:
-        start = contents.index(b"\n", position) + 1
-        position = start + length + 1
-        file.parent.mkdir(parents=True, exist_ok=True)
-        # A link is first written as a file, so that nothing can be written through it.
-        with file.open("xb") as stream:
-            stream.write(contents[start : position - 1])
-        file.chmod(0o700 if mode == "100755" else 0o600)
-        links += [file] if mode == "120000" else []
-    for link in links:
-        destination = link.read_bytes().partition(b"\0")[0]
-        link.unlink()
-        link.symlink_to(os.fsdecode(destination))
-
-
-def _git(places: Places, *arguments: str, given: bytes = b"", most: int = 2 * MAX_BYTES) -> bytes:
-    """Runs git with the user's own configuration, for proxies and logins, and with no repository's."""
-    environ = programs.environment(places)
-    git = programs.find("git", environ)
-    if not git:
-        raise UserError("Installing from a URL needs git. Install it, or download the extension and give its path.")
-    for name in ("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY"):
-        environ.pop(name, None)
-    environ |= {"GIT_ALLOW_PROTOCOL": "https:http:ssh:file", "GIT_NO_LAZY_FETCH": "1"}
-    command = [git, *(word for setting in _GIT_SETTINGS for word in ("-c", setting)), *arguments]
-    with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
-        stdin.write(given)
-        stdin.seek(0)
-        deadline = time.monotonic() + GIT_SECONDS
-        child = subprocess.Popen(
-            command, stdin=stdin, stdout=stdout, stderr=stderr, cwd=programs.NEUTRAL_FOLDER, env=environ
-        )
-        try:
-            while True:
-                ended = child.poll() is not None
-                if os.fstat(stdout.fileno()).st_size > most or time.monotonic() > deadline:
-                    raise UserError(
-                        "The repository is too large or too slow. Download the extension and give its path."
-                    )
-                if ended:
-                    break
-                time.sleep(0.01)
-        finally:
-            child.kill()
-            child.wait()
-        stdout.seek(0)
-        stderr.seek(0)
-        if child.returncode:
-            said = one_line(stderr.read(4000).decode(errors="replace"), 500)
-            raise UserError(f"git failed. Check the URL, the branch or tag, and your access. It said: {said}")
-        return stdout.read()

@@ -7,8 +7,9 @@ import subprocess
 
 import pytest
 
+from http_broker.conftest import serve  # noqa: F401
 from pi_core.errors import UserError
-from pi_sandbox.packages import hashes, sources
+from pi_sandbox.packages import hashes, npm_dependencies, sources
 from pi_sandbox.packages.snapshot import Budget, Snapshot
 from registry import Registry
 from rig import write
@@ -73,8 +74,8 @@ def test_a_package_given_with_e_is_fetched_once_and_is_not_the_users_own(rig, re
 
 
 @pytest.mark.typescript
-@pytest.mark.parametrize(("scheme", "cause"), [("git+file://", "nothing may be cloned"), ("file:", "in no registry")])
-def test_a_dependency_from_outside_a_registry_is_refused(rig, registry, scheme, cause):
+@pytest.mark.parametrize(("scheme", "cause"), [("git+file://", "nothing may be cloned"), ("file:", "no folder inside")])
+def test_a_dependency_on_the_users_own_files_is_refused(rig, registry, scheme, cause):
     other = rig.root / "other"
     write(other / "package.json", json.dumps({"name": "other", "version": "1.0.0"}))
     for step in (["init"], ["add", "."], ["commit", "-m", "one"]):
@@ -83,6 +84,39 @@ def test_a_dependency_from_outside_a_registry_is_refused(rig, registry, scheme, 
     write(rig.root / "kit/package.json", json.dumps({"dependencies": {"other": f"{scheme}{other}"}}))
     code, _, err = rig.cli("install", "../kit", "--yes")
     assert code == 1 and cause in err and not list(rig.agent.glob("sandbox/installed/*"))
+
+
+@pytest.mark.typescript
+def test_git_and_path_dependencies_come_with_their_own_but_never_by_the_users_login(rig, registry, serve):  # noqa: F811
+    def module(folder, code, **needs):
+        write(folder / "index.js", f"module.exports = {code}")
+        write(folder / "package.json", json.dumps({"dependencies": needs, "scripts": {"prepare": "touch SCRIPT_RAN"}}))
+
+    module(far := rig.root / "far", 'require("word")', word="^1")
+    for step in (["init"], ["add", "."], ["commit", "-m", "one"], ["update-server-info"]):
+        git(far, *step)
+
+    def respond(request):
+        file = far / ".git" / request.path.partition("?")[0].split("/", 2)[2]
+        is_given = file.is_file() and (request.path.startswith("/public") or "X-Login" in request.headers)
+        request.reply([file.read_bytes()] if is_given else [], 200 if is_given else 404)
+
+    server, commit = serve(respond), git(far, "rev-parse", "HEAD")
+    write(rig.home / ".gitconfig", "[http]\nextraHeader = X-Login: decoy\n")
+    write(rig.root / "kit/index.ts", ENTRY.replace('"word"', '"near"') % "a")
+    write(rig.root / "kit/package.json", json.dumps({"dependencies": {"near": "file:./lib/near"}}))
+    module(rig.root / "kit/lib/near", 'require("far")', far=f"git+{server.url}/private.git#{commit}", near="file:.")
+    assert "git failed" in rig.cli("install", "../kit", "--yes")[2]
+    module(rig.root / "kit/lib/near", 'require("far")', far=f"git+{server.url}/public.git#{commit}", near="file:.")
+    succeed(rig, "install", "../kit", "--yes")
+    assert rig.run("-p", "hi")[2] == "[kit] a dependency\n" and not list(rig.root.rglob("SCRIPT_RAN"))
+    assert "Installed private" in succeed(rig, "install", f"git:{server.url}/private.git@{commit}", "--yes")
+
+
+def test_npms_spellings_of_a_repository():
+    for spec in ("team/kit#v1", "github:team/kit#v1", "git+ssh://git@github.com:team/kit#v1"):
+        assert npm_dependencies.repository(spec) == "https://github.com/team/kit#v1"
+    assert not any(map(npm_dependencies.repository, ("^1", "npm:@team/kit@1", "https://a.test/kit.tgz", "../kit")))
 
 
 def test_a_git_source_may_name_a_commit(rig):
