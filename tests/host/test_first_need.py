@@ -117,6 +117,18 @@ def test_the_files_that_its_programs_lack_are_asked_about(start):
     assert asked == ["run:cat.", "read:a.txt.", "run:git.", "read:.", "write:."] and agent.errors
 
 
+def test_a_file_that_the_model_names_is_asked_about_before_a_program_misses_it(start):
+    source = """
+        def setup(pi):
+            @pi.tool
+            async def show(path: str):
+                return (await pi.exec("sh", ["-c", 'read name; cat "$name" 2>&-'], stdin=path)).stdout
+    """
+    agent = start(source, files={"a.txt": "otter", "b.txt": "decoy"}, answers=["Always", "Always", "No"])
+    assert agent.call("show", path="a.txt").text == "otter"
+    assert "decoy" not in agent.call("show", path="b.txt").text and "read:b.txt" in agent.errors[0]
+
+
 def test_registrations_results_and_variables_are_asked_about(start):
     source = """
         import os

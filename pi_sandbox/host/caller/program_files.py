@@ -14,14 +14,16 @@ from pi_sandbox.host.caller.grants import Grants
 from pi_sandbox.host.caller.need import Need, as_granted, write_grant
 from pi_sandbox.host.gate_owner import GateOwner
 from pi_sandbox.host.toolbox.reach import Reach
-from pi_sandbox.kernel.paths import Rule
+from pi_sandbox.kernel.paths import Rule, within
 from pi_sandbox.places import Places
 from pi_sandbox.trust.permissions import Refused
 from pi_sandbox.wire.gate import Question, Refusal
+from pi_sandbox.wire.requests import Command
 
 _MAX_REFUSED = 3
 _DENIED = re.compile("permission denied|eacces", re.IGNORECASE)
 _SCANNED, _MAX_LINES = 4000, 10
+_GIT_IN_SCRIPT = re.compile(r"(?:^|[;&|(\n]) ?git ")
 
 
 class ProgramFiles:
@@ -39,7 +41,7 @@ class ProgramFiles:
     async def question(self, question: Question) -> bool:
         if question.kind != "write":
             return await self._usual.question(question)
-        return await self.allows(Need(f"write:{question.value}", "changing files there"))
+        return await self._allows(Need(f"write:{question.value}", "changing files there"))
 
     def holds(self, permission: str) -> bool:
         return self._usual.holds(permission)
@@ -49,14 +51,27 @@ class ProgramFiles:
         if refusal.kind == "write" and refusal.value not in self._refused and len(self._refused) < _MAX_REFUSED:
             self._refused.append(refusal.value)
 
+    async def ask_before(self, command: Command, arguments: Iterable[object]) -> None:
+        """About what many programs take for missing when it is closed: a repository, or a file named in a tool call."""
+        places = self._places
+        script = command.args[-1] if command.program in ("sh", "bash") and command.args else ""
+        is_git = command.program == "git" or _GIT_IN_SCRIPT.search(script)
+        if is_git and within(os.path.normpath(places.project / (command.cwd or "")), places.project):
+            await self._allows(Need("read:.", "running git in the project", lasting=True))
+        named = (places.project / value for value in arguments if isinstance(value, str) and value.isprintable())
+        for path in [os.path.realpath(path) for path in named if os.path.isfile(path)][:_MAX_REFUSED]:
+            need = Need(f"read:{as_granted(path, places)}", f"giving a program {one_line(path, 500)}", lasting=True)
+            if self._grants.would_ask(need):
+                await self._allows(need)
+
     async def ask_about_refusals(self, error: str, arguments: Iterable[object] = ()) -> bool:
         """Whether the user has allowed a write that was refused since the last time, or a read behind this error."""
         writes, self._refused = self._refused, []
         held, places = self._grants.held, self._places
         for path in writes:
-            await self.allows(Need(write_grant(path, places), f"writing {one_line(path, 500)}", lasting=True))
+            await self._allows(Need(write_grant(path, places), f"writing {one_line(path, 500)}", lasting=True))
         for path in () if writes else self._closed_in(error, arguments):
-            await self.allows(Need(f"read:{as_granted(path, places)}", f"reading {one_line(path, 500)}", lasting=True))
+            await self._allows(Need(f"read:{as_granted(path, places)}", f"reading {one_line(path, 500)}", lasting=True))
         return self._grants.held != held
 
     def _closed_in(self, error: str, arguments: Iterable[object]) -> list[str]:
@@ -74,7 +89,7 @@ class ProgramFiles:
         paths, protected = found(lines) or found(named), Protected(self._places, os.environ)
         return [path for path in paths if not protected.why_unreadable(path)][:_MAX_REFUSED]
 
-    async def allows(self, need: Need) -> bool:
+    async def _allows(self, need: Need) -> bool:
         if not (allowed := await self._grants.allows(need)):
             self._refuse(need.permission.partition(":")[0], need.refusal())
         return allowed

@@ -1,7 +1,5 @@
 """Requests that the host carries out beyond the jail: the bus, programs and HTTP. Each broker loads at first use."""
 
-import os
-import re
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeVar
@@ -16,7 +14,7 @@ from pi_sandbox.host.caller.need import Need
 from pi_sandbox.host.caller.roster import Roster
 from pi_sandbox.host.requests.needs import listening
 from pi_sandbox.host.services import Services
-from pi_sandbox.kernel.paths import Rule, within
+from pi_sandbox.kernel.paths import Rule
 from pi_sandbox.trust.permissions import Refused
 from pi_sandbox.wire import requests as r
 from pi_sandbox.wire.calls import BusMessage
@@ -83,9 +81,9 @@ class BrokerRequests:
 
     async def _start(self, command: r.Command, start: Callable[[ExtensionJail], Awaitable[T]]) -> T:
         """A program that turns out to be a file of the project's also needs `read:` for that file."""
-        project = self._services.places.project
-        if self._files and _runs_git(command) and within(os.path.normpath(project / (command.cwd or "")), project):
-            await self._files.allows(Need("read:.", "running git in the project", lasting=True))
+        if self._files:
+            calls = self._caller.tool_calls.values()
+            await self._files.ask_before(command, [value for one in calls for value in one.call.arguments.values()])
         try:
             return await start(self._jail())
         except Refused as refusal:
@@ -159,9 +157,3 @@ class BrokerRequests:
         # A proxy hides the address that a name leads to. An MCP server has one URL, and the user has approved it.
         proxy_environ = self._services.proxy_environ if self._caller.server else None
         return HttpBroker(self._caller.grants, self._services.environ, self.streams, record, proxy_environ)
-
-
-def _runs_git(command: r.Command) -> bool:
-    """Git does not say that it was refused a read: it finds no repository."""
-    script = command.args[-1] if command.program in ("sh", "bash") and command.args else ""
-    return command.program == "git" or bool(re.search(r"(?:^|[;&|(\n]) ?git ", script))

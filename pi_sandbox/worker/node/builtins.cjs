@@ -98,10 +98,10 @@ function kill(pid, signal = "SIGTERM") {
 
 function adaptNode() {
   const fs = require("node:fs");
-  watchVariables();
-  watchFiles();
   // Styled lines end up in the terminal, though libraries can detect none here.
   if (state.load.mode === "tui") process.env.FORCE_COLOR = "3";
+  watchVariables();
+  watchFiles();
   if (state.load.mode === "tui") require("./alerts.cjs").watchAlerts(process.stdout);
   watchTimers();
   replace(globalThis, "fetch", () => require("./fetch.cjs"));

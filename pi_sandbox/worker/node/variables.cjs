@@ -5,6 +5,7 @@ const { HostError, askSync } = require("./wire.cjs");
 
 /** @type {Record<string, string | undefined>} What the host has given. */
 const given = {};
+const NOT_PASSED_ON = ["HOME", "PATH", "FORCE_COLOR"];
 
 function watchVariables() {
   const { env } = process;
@@ -30,13 +31,13 @@ function watchVariables() {
 }
 
 /**
- * Those for a program. It gets the private home and the jail's own PATH, unless the extension has chosen others.
+ * Those for a program. Unless the extension chooses otherwise, it gets the private home, the jail's PATH and no colours.
  * @type {(env: Record<string, unknown>) => Record<string, string>}
  */
 const ownVariables = (env) =>
   Object.fromEntries(
     Object.entries(env)
-      .filter(([name, value]) => value !== undefined && !(/^(HOME|PATH)$/.test(name) && value === given[name]))
+      .filter(([name, value]) => value !== undefined && !(NOT_PASSED_ON.includes(name) && value === given[name]))
       .map(([name, value]) => [name, String(value)]),
   );
 
