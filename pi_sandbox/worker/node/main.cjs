@@ -8,7 +8,7 @@ if (major < 20 || (major === 20 && minor < 3)) {
 
 // V8 would let garbage grow to four times the live heap, and so past the memory cap. A changed flag voids the
 // bytecode that Node has for its own modules, so those that every worker needs come first.
-for (const name of ["net", "vm", "timers/promises"]) require(name);
+for (const name of ["net", "url", "vm", "timers/promises"]) require(name);
 // Optimizing one large WebAssembly function, such as a parser's, can take more memory than the cap allows.
 require("node:v8").setFlagsFromString("--heap-growing-percent=50 --no-wasm-tier-up --no-wasm-dynamic-tiering");
 
