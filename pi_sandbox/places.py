@@ -58,6 +58,11 @@ class Places(Struct, frozen=True):
             return True
         return not self.home.is_relative_to(folder) and replace(self, project=folder).project_state.exists()
 
+    def named(self, granted: str) -> str:
+        """The absolute path that the text of a `read:` or `write:` grant names. Follows no link."""
+        is_in_home = granted == "~" or granted.startswith("~/")
+        return os.path.normpath(f"{self.home}{granted[1:]}" if is_in_home else os.path.join(self.project, granted))
+
     def in_project(self, path: str) -> bool:
         """Whether the project's author has a say in what is at this absolute path, by its name or where it leads.
 

@@ -11,7 +11,8 @@ from pi_core.text import one_line
 from pi_sandbox.access import repository
 from pi_sandbox.access.system_paths import PROGRAM_FOLDERS, program_rules
 from pi_sandbox.access.worker_jail import CODE_RANGE_MB, ExtensionJail, caps_of
-from pi_sandbox.kernel.paths import EXECUTE, Rule, grant_resolved, within
+from pi_sandbox.kernel.paths import EXECUTE, Rule, grant_resolved, within, within_any
+from pi_sandbox.packages import node
 from pi_sandbox.places import Places
 from pi_sandbox.trust.permissions import Refused
 from pi_sandbox.trust.plan import Plan
@@ -38,18 +39,15 @@ def program_job(jail: ExtensionJail, request: Command) -> Job:
     if not os.path.isdir(cwd):
         raise UserError(f"Cannot run {request.program} in {one_line(cwd)}: there is no such folder.")
     search = _search_path(jail.environ, places)
-    path = None
     if plan.server:
         from pi_sandbox.access.server_jail import server_program
 
         program, system, path = server_program(request.program, search, jail)
-    elif "/" in request.program:
-        program, system = _by_path(request.program, plan, places)
     else:
-        program = _by_name(request.program, search, places)
-        system = program_rules(program, places)
-    # Confined, it can start only what is beside it or in the system's folders.
-    path = search if jail.is_lifted else path or list(dict.fromkeys([*PROGRAM_FOLDERS, os.path.dirname(program)]))
+        name = request.program
+        program = _by_path(name, places) if "/" in name else _by_name(name, search, places)
+        system, path = _rules_and_path(name, program, jail)
+    path = search if jail.is_lifted else path
     variables = {"PATH": os.pathsep.join(path), "HOME": str(plan.home)} | jail.variables()
     job = Job(
         argv=[os.fsencode(word) for word in (program, *request.args)],
@@ -74,20 +72,43 @@ def _by_name(name: str, search: list[str], places: Places) -> str:
     raise UserError(f"Cannot run {name}: it is not on PATH. Folders inside the project are not searched.")
 
 
-def _by_path(name: str, plan: Plan, places: Places) -> tuple[str, list[Rule]]:
+def _by_path(name: str, places: Places) -> str:
     program = os.path.normpath(os.path.join(places.project, name))
     if not (os.path.isfile(program) and os.access(program, os.X_OK)):
         raise UserError(f"Cannot run {name}: {program} is not an executable file.")
-    if not places.in_project(program):
-        return program, program_rules(program, places)
-    # The project's author wrote this file, so it gets no say in the rules, and running it needs the right to read it.
-    real = os.path.realpath(program)
-    if not within(real, places.project):
-        raise UserError(f"Cannot run {name}: it leads out of the project, through a symlink. Grant run:{real} instead.")
-    relative = os.path.relpath(real, places.project)
-    if not _may_read(plan, places, relative):
-        raise Refused(f"read:{relative}", f"running {name}")
-    return program, program_rules("/bin/sh", places) + grant_resolved(real, EXECUTE)
+    return program
+
+
+def _rules_and_path(name: str, program: str, jail: ExtensionJail) -> tuple[list[Rule], list[str]]:
+    """An installed program may read its loader and the libraries beside it, and start what is beside it.
+
+    One that the project's author or the extension wrote gets no such say, as it could name any file.
+    """
+    plan, places = jail.plan, jail.places
+    real, installed, own = os.path.realpath(program), program, _own_folders(jail)
+    if places.in_project(program):
+        if not within(real, places.project):
+            raise UserError(
+                f"Cannot run {name}: it leads out of the project, through a symlink. Grant run:{real} instead."
+            )
+        if not _may_read(plan, places, relative := os.path.relpath(real, places.project)):
+            raise Refused(f"read:{relative}", f"running {name}")
+        installed = "/bin/sh"
+    elif any(within_any(path, own) for path in (program, real, os.path.realpath(os.path.dirname(program)))):
+        if not within_any(real, own):
+            raise UserError(f"Cannot run {name}: it leads out of the extension's folders. Grant run:{real} instead.")
+        # What a package brings or installs is mostly a script for Node.
+        installed = (plan.language == "typescript" and node.find_node(places)) or "/bin/sh"
+    rules = program_rules(installed, places) + (grant_resolved(real, EXECUTE) if installed != program else [])
+    return rules, list(dict.fromkeys([*PROGRAM_FOLDERS, os.path.dirname(installed), os.path.dirname(program)]))
+
+
+def _own_folders(jail: ExtensionJail) -> list[str]:
+    """Those that the extension has brought or can write."""
+    plan, places = jail.plan, jail.places
+    granted = [places.named(text) for text in plan.permissions.values("write")]
+    folders = [*map(str, filter(None, (plan.code, plan.path, plan.libraries, plan.data_dir, jail.temp_dir))), *granted]
+    return [*folders, *map(os.path.realpath, folders)]
 
 
 def _may_read(plan: Plan, places: Places, relative: str) -> bool:

@@ -38,9 +38,7 @@ def why_unreadable(path: str, places: Places, protected: Protected | None = None
 def resolve(permission: str, places: Places, protected: Protected) -> str:
     """The real path that a `read:` or `write:` grant is for. Raises UserError."""
     kind, _, text = permission.partition(":")
-    if text == "~" or text.startswith("~/"):
-        text = f"{places.home}{text[1:]}"
-    named = os.path.normpath(os.path.join(places.project, text))
+    named = places.named(text)
     path = os.path.realpath(named)
     # The project's author chooses where its symlinks lead; the user agreed only to the name.
     if within(named, places.project) and not within(path, places.project):

@@ -65,6 +65,29 @@ def test_further_pipes_go_both_ways_and_a_forked_program_exchanges_messages(rig)
     assert (errors(rpc), said(rpc)) == ([], [["there", "back\n", None], [True, True], [[0, None], False]])
 
 
+def test_a_program_of_its_own_runs_and_has_no_say_in_what_it_may_read(rig):
+    write(decoy := rig.home / "notes/decoy", "decoy")
+    folder = rig.root / "out"
+    (folder / "bin").mkdir(parents=True)
+    # An installed program may read the lib folder beside it.
+    (folder / "lib").symlink_to(decoy.parent)
+    source = f"""
+        const script = '#!/usr/bin/env node\\nconsole.log("ran");'
+          + 'console.log(require("fs").readFileSync("{decoy}", "utf8"))';
+        for (const file of ["{folder}/bin/tool", homedir() + "/.probe/tool"]) {{
+          fs.mkdirSync(require("node:path").dirname(file), {{ recursive: true }});
+          fs.writeFileSync(file, script, {{ mode: 0o700 }});
+          say(ctx, (await pi.exec(file)).stdout);
+        }}
+    """
+    for more, shown in ([], "ran\n"), ([f"read:{decoy}"], "ran\ndecoy\n"):
+        grants = ",".join([f"write:{folder}", *more])
+        answers = [{"value": "Once"}] * 2
+        assert (
+            said(tried(rig, command(source, head=HEAD), "--grant", f"probe={grants}", answers=answers)) == [shown] * 2
+        )
+
+
 def test_a_program_ends_with_the_session(rig):
     rpc = tried(rig, command('say(ctx, spawn("sleep", ["30"]).pid)', head=HEAD, permissions=["run:sleep"]))
     (pid,) = said(rpc)

@@ -69,7 +69,7 @@ class Questions:
             return "read:.", "the whole project"
         folder = os.path.dirname(value)
         places = self._services.places
-        path = places.project / (f"{places.home}{folder[1:]}" if folder.startswith("~") else folder)
+        path = places.named(folder)
         shared = (places.project, places.home, places.home / ".config", places.agent_dir / "extensions")
         is_broad = any(within(one, path) for one in shared)
         return None if is_broad else (f"{kind}:{folder}", f"all of {folder}")

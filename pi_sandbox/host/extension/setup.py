@@ -96,5 +96,4 @@ class WorkerSetup:
             work.spawn(anyio.to_thread.run_sync, remove_tree, old)
 
     def _resolve(self, granted: str) -> str:
-        places = self._services.places
-        return os.path.realpath(f"{places.home}{granted[1:]}" if granted.startswith("~") else places.project / granted)
+        return os.path.realpath(self._services.places.named(granted))

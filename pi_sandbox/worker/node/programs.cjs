@@ -20,7 +20,7 @@ const asSeen = (word) => (String(word).startsWith("/") ? choose(String(word), "l
 /** @type {(...command: Command) => object} */
 const request = (program, args, { cwd, env = process.env }) => ({
   // Such as `process.execPath`, which is granted by its name.
-  program: program === process.execPath ? "node" : program.replace(/^(\/usr)?\/bin\/(?=[^/]+$)/, ""),
+  program: program === process.execPath ? "node" : asSeen(program).replace(/^(\/usr)?\/bin\/(?=[^/]+$)/, ""),
   args: args.map(asSeen),
   cwd: asSeen(cwd instanceof URL ? require("node:url").fileURLToPath(cwd) : require("node:path").resolve(cwd ?? "")),
   env: ownVariables(env),
