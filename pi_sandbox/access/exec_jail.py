@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -46,7 +47,7 @@ def program_job(jail: ExtensionJail, request: Command) -> Job:
     else:
         name = request.program
         program = _by_path(name, places) if "/" in name else _by_name(name, search, places)
-        system, path = _rules_and_path(name, program, jail)
+        system, path = _rules_and_path(name, program, jail, search)
     path = search if jail.is_lifted else path
     variables = {"PATH": os.pathsep.join(path), "HOME": str(plan.home)} | jail.variables()
     job = Job(
@@ -79,7 +80,7 @@ def _by_path(name: str, places: Places) -> str:
     return program
 
 
-def _rules_and_path(name: str, program: str, jail: ExtensionJail) -> tuple[list[Rule], list[str]]:
+def _rules_and_path(name: str, program: str, jail: ExtensionJail, search: list[str]) -> tuple[list[Rule], list[str]]:
     """An installed program may read its loader and the libraries beside it, and start what is beside it.
 
     One that the project's author or the extension wrote gets no such say, as it could name any file.
@@ -99,8 +100,19 @@ def _rules_and_path(name: str, program: str, jail: ExtensionJail) -> tuple[list[
             raise UserError(f"Cannot run {name}: it leads out of the extension's folders. Grant run:{real} instead.")
         # What a package brings or installs is mostly a script for Node.
         installed = (plan.language == "typescript" and node.find_node(places)) or "/bin/sh"
+    elif os.path.dirname(program) not in PROGRAM_FOLDERS and _is_script(real):
+        from pi_sandbox.access.server_jail import server_program
+
+        # Such as npm under nvm. It needs its package and its interpreter, as a server does.
+        return server_program(program, search, jail)[1:]
     rules = program_rules(installed, places) + (grant_resolved(real, EXECUTE) if installed != program else [])
     return rules, list(dict.fromkeys([*PROGRAM_FOLDERS, os.path.dirname(installed), os.path.dirname(program)]))
+
+
+def _is_script(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(2) == b"#!"
+    return False
 
 
 def _own_folders(jail: ExtensionJail) -> list[str]:
