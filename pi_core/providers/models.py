@@ -49,6 +49,8 @@ class Models:
         self._api_key = api_key
         self._network = Network(environ, Secrets(agent_dir))
         self._network.secrets.remember([api_key or ""])
+        # Apart, since what counts as the user's secret is blanked in the audit log, and no extension may choose that.
+        self._extensions_network = Network(environ, Secrets(agent_dir))
         # Those of the user's files and the catalogue, which hold the user's keys.
         self._remote: dict[str, RemoteProvider] = {}
         for name in dict.fromkeys([*self._configs, *catalog.builtins(), "ollama"]):
@@ -194,9 +196,9 @@ class Models:
         if name.lower() in map(str.lower, taken) or matching.find_provider(self._providers, name):
             raise UserError(f'There is already a provider "{one_line(name)}". Choose another name.')
         if streamer:
-            self._providers[name] = StreamingProvider(name, config, self._network, streamer)
+            self._providers[name] = StreamingProvider(name, config, self._extensions_network, streamer)
         else:
-            self._providers[name] = ExtensionProvider(name, config, self._network)
+            self._providers[name] = ExtensionProvider(name, config, self._extensions_network)
 
     def remove_provider(self, name: str) -> None:
         if isinstance(self._providers.get(name), ExtensionProvider):
@@ -225,10 +227,9 @@ class Models:
     def base_urls(self) -> Iterator[str]:
         """Where requests, and with them keys, may be sent."""
         for name, provider in self._providers.items():
-            if name in self._configs or not provider.key_problem():
-                for model_id in ("", *provider.own_ids):
-                    with suppress(UserError):
-                        yield provider.route(model_id).model.base_url
+            if isinstance(provider, RemoteProvider) and (name in self._configs or not provider.key_problem()):
+                with suppress(UserError):
+                    yield from provider.base_urls()
 
     def credential_variables(self) -> frozenset[str]:
         return self._credential_variables
@@ -261,6 +262,7 @@ class Models:
 
     async def aclose(self) -> None:
         await self._network.aclose()
+        await self._extensions_network.aclose()
 
     def _choose(self, found: Match, *, reasoning: bool = False) -> Model:
         if not found.id.isprintable():

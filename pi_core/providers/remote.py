@@ -2,7 +2,8 @@
 
 import re
 from collections import ChainMap
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -232,6 +233,15 @@ class RemoteProvider(Provider):
         if self._environ.get("ANTHROPIC_BASE_URL") and "baseUrl" not in self._config and self._uses_gateway_token:
             return f'ANTHROPIC_AUTH_TOKEN is for ANTHROPIC_BASE_URL, so make that the "baseUrl" of the {where}.'
         return self.key_problem()
+
+    def base_urls(self) -> Iterator[str]:
+        """Also those that one model has to itself, and those that a cloud takes from a variable."""
+        for model_id in ("", *self._entries, *self._config.get("modelOverrides", {})):
+            route = self.route(model_id)
+            yield route.model.base_url
+            if cloud := cloud_of(route.model):
+                with suppress(UserError):
+                    yield cloud.locate(route, self.account(route)).config["baseUrl"]
 
     @cached_property
     def _default_id(self) -> str | None:

@@ -40,7 +40,7 @@ _NAMED_BY = """
 """
 _IN_NAMED_FOLDER = {"XDG_RUNTIME_DIR": "containers/auth.json", "CARGO_HOME": "credentials.toml", "HF_HOME": "token"}
 _PLAIN_SETTINGS = (".ssh/config", "known_hosts", "authorized_keys", ".pub", ".aws/config", "gpg.conf", "agent.conf")
-_AGENT_SECRETS = "auth.json models.json settings.json sessions sandbox"
+_AGENT_SECRETS = "auth.json mcp-auth.json models.json settings.json sessions sandbox"
 # Whatever else is in the agent folder, such as a backup of auth.json, is taken for a secret.
 _AGENT_PUBLIC = "extensions skills prompts themes bin git npm AGENTS.md CLAUDE.md SYSTEM.md APPEND_SYSTEM.md"
 

@@ -4,6 +4,7 @@ import os
 import pytest
 from msgspec.structs import replace
 
+from pi_core.providers.models import Models
 from rig import API_KEY
 from scripted_model import ScriptedModel
 
@@ -117,3 +118,21 @@ async def test_a_gateways_token_goes_as_a_bearer(connect, key, sent):
     assert f"came from ${next(iter(key or environ))}." in str(await line.fail())
     assert {name: value for name, value in line.headers.items() if name in ("authorization", "x-api-key")} == sent
     assert "gateway-token" in line.models.secrets()
+
+
+async def test_an_extensions_provider_cannot_choose_what_is_hidden_from_the_audit_log(connect, line_to):
+    line = connect()
+    config = {"baseUrl": line.server.url, "api": "openai-completions", "apiKey": "its.host.test"}
+    line.models.add_provider("acme", config | {"models": [{"id": "x"}]})
+    await line_to(line.models, "acme/x").ask()
+    assert line.headers["authorization"] == "Bearer its.host.test" and line.models.secrets() == [API_KEY]
+
+
+def test_every_address_that_a_key_goes_to_is_known(tmp_path):
+    overridden = {"openai": {"modelOverrides": {"gpt-4o": {"baseUrl": "http://localhost:5001/v1"}}}}
+    (tmp_path / "models.json").write_text(json.dumps({"providers": overridden}))
+    environ = dict.fromkeys(("AZURE_OPENAI_API_KEY", "AWS_BEARER_TOKEN_BEDROCK", "GOOGLE_CLOUD_API_KEY"), API_KEY)
+    for port, name in enumerate(("AZURE_OPENAI_BASE_URL", "AWS_ENDPOINT_URL", "GOOGLE_VERTEX_BASE_URL"), 5002):
+        environ[name] = f"http://localhost:{port}"
+    urls = " ".join(Models(tmp_path, environ).base_urls())
+    assert not [port for port in range(5001, 5005) if f"localhost:{port}" not in urls]

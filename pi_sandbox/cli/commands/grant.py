@@ -71,8 +71,8 @@ def _check(store: TrustStore, found: Found, grant: str) -> None:
     if reason := why_refused(grant, found.origin, store.policy, places):
         raise UserError(f"{grant} cannot be granted: {reason}.")
     check_grant(grant, places, [Path(other.path) for other in (found, *store.extensions())])
-    if grant.startswith("env:"):
+    if grant.startswith(("env:", "secret:")):
         from pi_core.providers.models import Models
 
         models = Models(places.agent_dir, programs.environment(places))
-        check_variable(grant.removeprefix("env:"), os.environ, models.credential_variables())
+        check_variable(grant.partition(":")[2].partition("@")[0], os.environ, models.credential_variables())

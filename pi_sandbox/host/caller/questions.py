@@ -61,7 +61,7 @@ class Questions:
     def _wider(self, permission: str) -> tuple[str, str] | None:
         """What spares a question for each further host or file, and its name."""
         kind, _, value = permission.partition(":")
-        if kind == "net" and ":" not in value:
+        if kind == "net" and permissions.covers("*", value):
             return "net:*", "every public host"
         if kind not in ("read", "write") or value == ".":
             return None

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Mapping
 
+from pi_sandbox.access.worker_jail import check_variable
+
 # They describe the terminal and the user, and many libraries read them as they load.
 _HARMLESS = frozenset(
     """TERM TERM_PROGRAM TERM_PROGRAM_VERSION COLORTERM COLORFGBG NO_COLOR FORCE_COLOR COLUMNS LINES
@@ -19,6 +21,10 @@ class Variables:
     def is_withheld(self, name: str) -> bool:
         """Whether it has a value that takes a permission to see."""
         return name not in _HARMLESS and self.value(name) is not None
+
+    def check_secret(self, name: str) -> None:
+        """Raises UserError for one that no permission puts in a request."""
+        check_variable(name, self._environ, self._credential_variables)
 
     def value(self, name: str) -> str | None:
         """None also for what no permission gives, such as a model provider's key."""

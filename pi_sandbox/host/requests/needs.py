@@ -79,7 +79,11 @@ def program(request: r.Command, caller: Caller, roster: Roster) -> Iterator[Need
 
 def http(request: r.HttpOpen, caller: Caller, roster: Roster) -> Iterator[Need]:
     from pi_sandbox.host.brokers.http_checks import needs
+    from pi_sandbox.host.brokers.http_secrets import names_in
 
+    for header, value in request.headers:
+        for name in names_in(header, value):
+            caller.variables.check_secret(name)
     return needs(request, caller.grants.held)
 
 
