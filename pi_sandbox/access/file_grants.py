@@ -8,6 +8,7 @@ from pi_core.errors import UserError
 from pi_sandbox.access.protected import Protected
 from pi_sandbox.access.secrets import is_grantable_by_name
 from pi_sandbox.kernel.paths import READ, Rule, grant_resolved, within
+from pi_sandbox.links import folder_left_by_link
 from pi_sandbox.places import Places
 
 # Other processes' command lines, the terminal, raw disks.
@@ -35,15 +36,15 @@ def why_unreadable(path: str, places: Places, protected: Protected | None = None
     return (protected or Protected(places, os.environ)).why_unreadable(path)
 
 
-def resolve(permission: str, places: Places, protected: Protected) -> str:
-    """The real path that a `read:` or `write:` grant is for. Raises UserError."""
+def resolve(permission: str, places: Places, protected: Protected, writable: Iterable[str] = ()) -> str:
+    """The real path that a grant is for. `writable` is what else its holder may write. Raises UserError."""
     kind, _, text = permission.partition(":")
     named = places.named(text)
     path = os.path.realpath(named)
-    # The project's author chooses where its symlinks lead; the user agreed only to the name.
-    if within(named, places.project) and not within(path, places.project):
+    leaves_project = within(named, places.project) and not within(path, places.project)
+    if left := "the project" if leaves_project else folder_left_by_link(named, places, writable):
         raise UserError(
-            f"{permission} leads out of the project, through a symlink, to {path}. Grant that path if you mean it."
+            f"{permission} leads out of {left}, through a symlink, to {path}. Grant that path if you mean it."
         )
     reason = why_unreadable(path, places, protected)
     if kind == "write":

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from pi_core.errors import UserError
 from pi_sandbox.access.file_grants import read_rules
+from pi_sandbox.access.private_folders import OpenPaths, closed_folders
 from pi_sandbox.access.protected import Protected
 from pi_sandbox.access.system_paths import PROGRAM_FOLDERS, program_rules
 from pi_sandbox.access.worker_jail import ExtensionJail
-from pi_sandbox.kernel.paths import EXECUTE, READ, Rule, within
+from pi_sandbox.kernel.paths import EXECUTE, READ, Rule, within, within_any
+from pi_sandbox.links import first_jail_folder
 from pi_sandbox.places import Places
 
 _SHEBANG_BYTES = 256
@@ -26,11 +28,24 @@ def server_program(name: str, search: list[str], jail: ExtensionJail) -> tuple[s
     if os.path.basename(program) in ("uv", "uvx"):
         chain += filter(None, (shutil.which(other, path=os.pathsep.join(search)) for other in ("uv", "python3")))
     rules, protected = list(program_rules("/bin/sh", places)), Protected(places, jail.environ)
-    for path in dict.fromkeys(path for one in chain for path in _installation(one, places)):
+    paths = list(dict.fromkeys(path for one in chain for path in _installation(one, places)))
+    for path in _without_private(paths, program, jail):
         # What lies in the project is read only by a grant, which the user has seen.
         if not protected.why_unreadable(path):
             rules += read_rules(path, protected, EXECUTE if within(path, places.project) else READ | EXECUTE)
     return program, rules, list(dict.fromkeys([*map(os.path.dirname, chain), *PROGRAM_FOLDERS]))
+
+
+def _without_private(paths: list[str], program: str, jail: ExtensionJail) -> list[str]:
+    """Whoever can write the program chooses its links and its first line. They open only toolchains and grants."""
+    places = jail.places
+    if not (folder := first_jail_folder(program, places)):
+        return paths
+    closed = closed_folders(places)
+    toolchains = OpenPaths(places, closed, [str(places.project), folder])
+    toolchains.add_toolchains(jail.environ)
+    readable = [folder, *toolchains.found.values(), *map(places.named, jail.plan.permissions.values("read"))]
+    return [path for path in paths if within_any(path, readable) or not within_any(path, closed)]
 
 
 def _interpreters(program: str, search: list[str]) -> Iterator[str]:

@@ -64,10 +64,15 @@ def node_rules(node: str, places: Places) -> list[Rule]:
 @cache
 def program_rules(program: str, places: Places) -> list[Rule]:
     """The system's programs, this one, and the libraries installed with it."""
-    beside = [os.path.join(_prefix(program, places), name) for name in ("lib", "libexec")]
-    folders = [program, *_loader(program), *beside, *PROGRAM_FOLDERS, *_PROGRAM_PARTS, *_LIBRARIES]
+    from pi_sandbox.links import folder_left_by_link
+
+    def beside(*names: str) -> list[str]:
+        paths = (os.path.join(_prefix(program, places), name) for name in names)
+        return [path for path in paths if not folder_left_by_link(path, places)]
+
+    folders = [program, *_loader(program), *beside("lib", "libexec"), *PROGRAM_FOLDERS, *_PROGRAM_PARTS, *_LIBRARIES]
     tables = [*_TABLES, *_MIME_TABLES, *_PROGRAM_SETTINGS.split(), *_MACHINE.split()]
-    tables += [os.path.join(_prefix(program, places), "ssl", name) for name in _CONDA_TLS]
+    tables += beside(*(f"ssl/{name}" for name in _CONDA_TLS))
     return [_NULL, *_rules(folders, READ | EXECUTE, places), *_rules(tables, READ, places)]
 
 
@@ -100,7 +105,9 @@ def _loader(program: str) -> list[str]:
             for index in range(entries if magic == b"\x7fELF\x02" else 0):
                 kind, offset, size = struct.unpack("<I4xQ16xQ", os.pread(file.fileno(), 40, table + index * entry_size))
                 if kind == _PT_INTERP:
-                    return [os.fsdecode(os.pread(file.fileno(), min(size, 4096), offset).partition(b"\0")[0])]
+                    loader = os.fsdecode(os.pread(file.fileno(), min(size, 4096), offset).partition(b"\0")[0])
+                    # The program's author can name any file or folder here.
+                    return [loader] if os.path.isfile(loader) and os.access(loader, os.X_OK) else []
     except (OSError, struct.error):
         pass
     return []

@@ -17,10 +17,10 @@ from pi_sandbox.kernel import paths
 from pi_sandbox.kernel.paths import RUN, WORK, Rule, entries, grant_resolved, overlap, within, within_any
 from pi_sandbox.kernel.spec import Spec
 from pi_sandbox.kernel.support import landlock_abi
+from pi_sandbox.links import SHARED_TEMP
 from pi_sandbox.places import Places
 from pi_sandbox.wire.jobs import GateSpec
 
-_SHARED_TEMP = ("/tmp", "/var/tmp", "/dev/shm")
 _DEVICE = paths.READ | paths.WRITE_FILE | paths.TRUNCATE
 # Root owns the disks, and anyone owns their terminal, so the rest of /dev stays closed.
 _DEVICES = (b"/dev/null", b"/dev/zero", b"/dev/full", b"/dev/random", b"/dev/urandom")
@@ -155,7 +155,7 @@ class ToolJail:
         guarded = [project, *self.roots, *protected.unwritable]
         if own:
             guarded += [*own.git_dirs, *writes.obeyed_by_git(self._places, protected, own.top, own.git_dirs)]
-        for temp in dict.fromkeys(map(os.path.realpath, (users_own, *_SHARED_TEMP))):
+        for temp in dict.fromkeys(map(os.path.realpath, (users_own, *SHARED_TEMP))):
             if not os.path.isdir(temp) or within_any(temp, (project, *self.roots)) or protected.why_not_a_root(temp):
                 continue
             if not any(overlap(path, temp) for path in guarded):

@@ -70,8 +70,9 @@ class ExtensionJail(Struct, frozen=True):
 
         plan, places = self.plan, self.places
         protected = Protected(places, self.environ, map(str, (plan.path, plan.code, *self.other_code())))
+        writable = [os.path.realpath(places.named(text)) for text in plan.permissions.values("write")]
         granted = {
-            permission: file_grants.resolve(permission, places, protected)
+            permission: file_grants.resolve(permission, places, protected, writable)
             for permission in plan.permissions
             if permission.startswith(("read:", "write:"))
         }
@@ -114,7 +115,7 @@ def check_variable(name: str, environ: Mapping[str, str], credential_variables: 
     keys = provider_keys(environ, credential_variables)
     if name in credential_variables or any(key in environ.get(name, "") for key in keys):
         raise UserError(
-            f"env:{name} cannot be granted: it holds a model provider's credential. "
+            f"The variable {name} cannot be granted: it holds a model provider's credential. "
             "Remove that permission; `model` lets an extension call the model without the key."
         )
 

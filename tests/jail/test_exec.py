@@ -67,6 +67,14 @@ def test_a_program_has_no_more_than_its_extension(rig, abi):
         assert all(code == 0 for code, *_ in attempt(rig, acts, "--unconfined", permissions=permissions).values())
 
 
+def test_a_link_beside_a_program_in_a_temp_folder_opens_nothing(rig, tmp_path):
+    write(rig.home / "private/a", "decoy")
+    write(tmp_path / "libexec/a", "its own ")
+    script(program := tmp_path / "bin/show", f"cat {tmp_path}/libexec/a {tmp_path}/lib/a")
+    (tmp_path / "lib").symlink_to(rig.home / "private")
+    assert attempt(rig, {"show": running(str(program))}, permissions=[f"run:{program}"])["show"][:2] == [1, "its own "]
+
+
 def test_a_program_has_the_network_by_its_extensions_grants(rig):
     port = rig.model.server_address[1]
     acts = {

@@ -105,6 +105,7 @@ def test_whatever_tools_are_refused_every_grant_is_refused(make_rig):
     [
         ("read:~/.ssh/id", "holds credentials"),
         ("read:~/.pi/agent/sandbox", "holds credentials"),
+        ("read:~/.pi/agent/mcp-auth.json", "holds credentials"),
         ("write:~", "it covers"),
         ("write:~/.pi/agent/extensions", "the agent's own folder"),
         ("write:.pi/extensions", "holds code or settings"),
@@ -126,6 +127,16 @@ def test_an_unsafe_grant_is_refused(rig, grant, words):
     assert words in errors
     assert API_KEY not in errors
     assert os.listdir(rig.root / "outside") == []
+
+
+def test_no_link_that_a_jail_can_make_redirects_a_grant(rig, tmp_path):
+    write(rig.home / "private/a", "decoy")
+    (rig.home / "its").mkdir()
+    for link in (tmp_path / "data", rig.home / "its/data"):
+        link.symlink_to(rig.home / "private")
+    assert "through a symlink" in refusal(rig, f"write:{tmp_path}/data")
+    assert "through a symlink" in refusal(rig, "write:~/its", "read:~/its/data")
+    assert done(attempt(rig, reading(rig.home / "private/a"), permissions=["read:~/its/data"]))
 
 
 def test_env_gives_that_variable_alone(rig):
