@@ -122,7 +122,8 @@ async def assemble(
         conversation = Conversation(session, folder, models, model, level)
         scratch = places.state / "tmp" / f"{os.getpid()}-{os.urandom(4).hex()}"
         stack.callback(_remove_scratch, scratch)
-        stack.callback((gates := Gates(zygote, places, Outside(outside, models.base_urls))).close)
+        network = Outside(outside, models.base_urls, server_urls=lambda: _server_urls(services))
+        stack.callback((gates := Gates(zygote, places, network)).close)
         changes = Changes(gates, places, ui, partial(_tell_model, conversation))
 
         def loaded() -> list[str]:
@@ -203,6 +204,12 @@ async def _plain_errors() -> AsyncIterator[AsyncExitStack]:
         while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
             error = error.exceptions[0]
         raise error from error.__cause__
+
+
+def _server_urls(services: Services) -> list[str]:
+    from pi_sandbox.host.mcp.addresses import server_urls
+
+    return list(server_urls(services.places, services.servers))
 
 
 def _skill_paths(project: Project) -> list[str]:

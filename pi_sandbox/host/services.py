@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -11,6 +12,9 @@ from pi_sandbox.limits import Limits
 from pi_sandbox.places import Places
 from pi_sandbox.trust.audit import Audit
 from pi_sandbox.trust.policy import Policy
+
+if TYPE_CHECKING:
+    from pi_sandbox.packages.servers import Server
 
 
 class Services(Struct, frozen=True, kw_only=True):
@@ -31,6 +35,8 @@ class Services(Struct, frozen=True, kw_only=True):
     trace: bool
     # Where every extension's code lies, which no other may write. It grows as they load.
     code_paths: set[Path] = set()
+    # The MCP servers that this run has started, whatever their files say by now.
+    servers: "list[Server]" = []
     # The policy's files, and all that the user's settings load without asking.
     loaded: Callable[[], list[str]] = list
 

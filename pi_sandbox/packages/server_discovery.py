@@ -22,6 +22,10 @@ def find_servers(own_file: Path, project_file: Path, project: Path) -> tuple[lis
     return own, projects
 
 
+def own_servers(file: Path) -> list[Server]:
+    return [found.server for found in _in_file(file, "user", None, {}) if found.server]
+
+
 def _in_file(file: Path, origin: Origin, project: Path | None, overrides: dict[str, Override]) -> list[Found]:
     def found(server: Server, problem: str = "") -> Found:
         name = f"mcp.{server.name}".removesuffix(".")

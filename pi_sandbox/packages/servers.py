@@ -70,7 +70,8 @@ class Server(Struct, frozen=True, rename="camel"):
 
     @property
     def is_enabled(self) -> bool:
-        return self.enabled if not self.override or self.override.enabled is None else self.override.enabled
+        """A project cannot start what the user has turned off: its file is not pinned, and the model can write it."""
+        return self.enabled and not (self.override and self.override.enabled is False)
 
     def exposure_of(self, tool: str) -> Exposure:
         """A project cannot bring back what the user has hidden."""

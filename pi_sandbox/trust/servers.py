@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 from pi_core.errors import UserError
 from pi_core.providers.credentials import variables_in
 from pi_core.text import one_line
-from pi_sandbox.kernel.paths import within
+from pi_sandbox.kernel.paths import within, within_any
+from pi_sandbox.links import folder_left_by_link
 from pi_sandbox.packages.servers import Server, expand_home, working_folder
 from pi_sandbox.packages.snapshot import Budget, read_file
 from pi_sandbox.places import Places
@@ -19,7 +20,7 @@ from pi_sandbox.trust import grants
 from pi_sandbox.trust.permissions import join_address
 
 ENTRY = Path(__file__).resolve().parents[1] / "worker" / "mcp" / "extension.py"
-_SCRIPTS = (".js", ".mjs", ".cjs", ".ts", ".py", ".sh", ".rb", ".jar")
+_SCRIPTS = (".js", ".mjs", ".cjs", ".ts", ".mts", ".cts", ".tsx", ".py", ".sh", ".rb", ".php", ".pl", ".jar")
 _MANIFESTS = ("package.json", "pyproject.toml")
 _KERNEL = ("/proc", "/sys", "/dev")
 # As in dist/src/index.js.
@@ -59,8 +60,9 @@ def implied(server: Server, places: Places) -> list[str]:
 def digest(server: Server, places: Places, *, in_project: bool) -> str:
     """A project's also covers the scripts of the project's that it names. Raises OSError or UserError."""
     hashed = hashlib.sha256(server.identity)
-    for path in _scripts(server, places) if in_project else ():
-        if within(path, places.project):
+    named = [path for path in _arguments_as_paths(server, places) if path.endswith(_SCRIPTS)]
+    for path in dict.fromkeys(map(os.path.realpath, (*named, *_scripts(server, places))) if in_project else ()):
+        if within(path, places.project) and os.path.isfile(path):
             hashed.update(hashlib.sha256(read_file(path, Budget())).digest())
     return hashed.hexdigest()
 
@@ -92,16 +94,8 @@ def command(server: Server, places: Places) -> str:
 
 def named_paths(server: Server, places: Places) -> Iterator[str]:
     """The files and folders in its arguments."""
-    folder = working_folder(server, places.home, places.project)
-    for argument in server.args:
-        text = expand_home(argument.partition("=")[2] if argument.startswith("-") else argument, places.home)
-        path = os.path.normpath(os.path.join(folder, text))
-        if (
-            text
-            and os.path.exists(path)
-            and not any(within(path, place) for place in _KERNEL)
-            and _is_as_named(path, places)
-        ):
+    for path in _arguments_as_paths(server, places):
+        if os.path.exists(path) and not within_any(path, _KERNEL) and _is_as_named(path, places):
             yield path
 
 
@@ -131,6 +125,12 @@ def program_files(server: Server, places: Places) -> Iterator[str]:
         yield from (str(part) for part in parts if part.exists() and _is_as_named(str(part), places))
 
 
+def _arguments_as_paths(server: Server, places: Places) -> list[str]:
+    folder = working_folder(server, places.home, places.project)
+    texts = (argument.partition("=")[2] if argument.startswith("-") else argument for argument in server.args)
+    return [os.path.normpath(os.path.join(folder, expand_home(text, places.home))) for text in texts if text]
+
+
 def _scripts(server: Server, places: Places) -> list[str]:
     scripts = [path for path in named_paths(server, places) if path.endswith(_SCRIPTS) and os.path.isfile(path)][:1]
     program = command(server, places)
@@ -141,8 +141,8 @@ def _scripts(server: Server, places: Places) -> list[str]:
 
 
 def _is_as_named(path: str, places: Places) -> bool:
-    """The project chooses where its links lead."""
-    return not within(path, places.project) or os.path.realpath(path) == path
+    """The project chooses where its links lead, and a tool those in any folder that it can write."""
+    return os.path.realpath(path) == path or not (within(path, places.project) or folder_left_by_link(path, places))
 
 
 def _address(url: str) -> str:

@@ -24,6 +24,8 @@ class Site(ThreadingHTTPServer):
         self.options, self.seen, self.sessions = {}, [], 0
         # With a token, only that one is let in. `statuses` answer the next tool calls.
         self.token, self.issued, self.statuses, self.metadata = None, 0, [], {}
+        # The statuses with which something on the way answers the next requests for a token.
+        self.outages = []
 
 
 class Page(BaseHTTPRequestHandler):
@@ -74,6 +76,8 @@ class Page(BaseHTTPRequestHandler):
 
     def issue(self, form):
         site = self.server
+        if site.outages:
+            return self.reply(site.outages.pop(0), b"<html>Sign in to the hotel's network</html>")
         proof = base64.urlsafe_b64encode(hashlib.sha256(form.get("code_verifier", "").encode()).digest()).rstrip(b"=")
         if proof.decode() != site.asked["code_challenge"] and form.get("refresh_token") != f"refresh-{site.issued}":
             return self.reply(400, {"error": "invalid_grant"})
@@ -142,6 +146,22 @@ def test_signing_in_refreshing_and_signing_out(make_rig, site):
     configure(rig, t={"url": f"{site.url}/mcp"})
     assert rig.cli("mcp", "logout", "t")[0] == 0 and not saved.exists()
     assert "needs sign-in" in rig.cli("mcp", "list")[1]
+
+
+def test_a_sign_in_outlasts_an_outage_and_goes_with_its_entry(rig, site):
+    browser(rig)
+    site.token, entry = "unknown", {"url": f"{site.url}/mcp"}
+    configure(rig, t=entry)
+    assert rig.cli("mcp", "login", "t")[0] == 0
+    (saved,) = rig.agent.glob("sandbox/mcp/logins/*.json")
+    login, site.token, site.outages = saved.read_text(), "expired", [200]
+    assert "HTTP 200" in rig.cli("mcp", "list")[1] and saved.read_text() == login
+    configure(rig, t=entry | {"enabled": False})
+    assert rig.cli("mcp", "logout", "t")[0] == 0 and not saved.exists()
+    saved.write_text(login)
+    configure(rig, t=entry, project=True)
+    assert rig.cli("mcp", "remove", "-l", "t")[0] == 0 and saved.exists()
+    assert rig.cli("mcp", "remove", "t")[0] == 0 and not saved.exists()
 
 
 @pytest.mark.parametrize(

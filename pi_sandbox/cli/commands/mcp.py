@@ -11,6 +11,7 @@ from pi_core.files import parse_json, read_text
 from pi_sandbox.cli.commands.console import parser_for, say
 from pi_sandbox.cli.commands.store import TrustStore
 from pi_sandbox.packages import servers
+from pi_sandbox.packages.discovery import Found
 from pi_sandbox.places import Places
 from pi_sandbox.trust import decisions, grants
 
@@ -32,6 +33,8 @@ def main(argv: list[str]) -> int:
         _add(arguments, command)
     elif arguments.action == "remove":
         _remove(arguments)
+    elif arguments.action == "logout":
+        _logout(arguments)
     else:
         from pi_sandbox.cli.commands.mcp_session import run
 
@@ -123,13 +126,46 @@ def _remove(arguments: argparse.Namespace) -> None:
         if name not in content["mcpServers"]:
             known = ", ".join(content["mcpServers"]) or "none"
             raise UserError(f"{file} has no server named {name}. It has: {known}. -l means the project's file.")
+        removed = _entries(store, name, file)
         del content["mcpServers"][name]
         _write(file, content)
+        # The user's entry and the project's share a sign-in if they have the same URL.
+        kept = [found.server.url for found in _found(store, name) if found.server and found.path != str(file)]
+        _sign_out([server for server in removed if server.url not in kept], store)
         with decisions.editing(store.places) as saved:
             saved.extensions.pop(f"{file}#{name}", None)
             saved.disabled = [key for key in saved.disabled if key != f"{file}#{name}"]
         store.audit.record("grant", f"mcp.{name}", "removed, with its grants")
     say(f"Removed {name}. A running agent needs /reload.")
+
+
+def _logout(arguments: argparse.Namespace) -> None:
+    """Starts no server, so that it also works for one that is turned off or no longer approved."""
+    name = arguments.name
+    with TrustStore() as store:
+        if not (entries := _entries(store, name, _file(store.places, local=True) if arguments.local else None)):
+            raise UserError(f"There is no MCP server named {name}. See `pi-sandbox mcp list`.")
+        _sign_out(entries, store)
+    say(f"Signed out of {name}.")
+
+
+def _found(store: TrustStore, name: str) -> list[Found]:
+    return [found for found in store.extensions() if found.server and found.server.name == name]
+
+
+def _entries(store: TrustStore, name: str, file: Path | None) -> list[servers.Server]:
+    return [one.server for one in _found(store, name) if one.server and (not file or one.path == str(file))]
+
+
+def _sign_out(entries: list[servers.Server], store: TrustStore) -> None:
+    import asyncio
+
+    from pi_sandbox.host.mcp.oauth.tokens import stored_login
+
+    for server in entries:
+        if (stored := stored_login(server, store.places)).path.exists():
+            asyncio.run(stored.delete())
+            store.audit.record("grant", f"mcp.{server.name}", "signed out")
 
 
 def _pairs(texts: list[str], option: str) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""`pi-sandbox mcp list`, `login` and `logout`, which start the servers as a session would."""
+"""`pi-sandbox mcp list` and `login`, which start the servers as a session would."""
 
 import argparse
 import asyncio
@@ -57,8 +57,6 @@ async def _serve(arguments: argparse.Namespace, config: Config, entries: list[Fo
         if arguments.action == "login":
             seconds = arguments.timeout or command.SIGN_IN_SECONDS
             await command.login(command.pick(servers, arguments.name), config.places, ui, seconds)
-        elif arguments.action == "logout":
-            await command.logout(command.pick(servers, arguments.name), ui)
         else:
             return await _list(servers, entries, as_json=arguments.json)
     return 0

@@ -82,8 +82,7 @@ async def login(server: ServerExtension, places: Places, ui: Ui, seconds: float)
 async def logout(server: ServerExtension, ui: Ui) -> None:
     state = server.mcp
     await server.disconnect()
-    async with state.credentials.tokens.stored.locked():
-        state.credentials.tokens.stored.path.unlink(missing_ok=True)
+    await state.credentials.tokens.stored.delete()
     server.caller.reporter.record("grant", "signed out")
     ui.show(f"Signed out of {state.server.name}.")
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -11,6 +12,7 @@ import anyio
 from pi_core.errors import UserError
 from pi_core.model import ProviderError
 from pi_core.providers.credentials import Secrets, interpolate, unset_variables, variables_in
+from pi_sandbox.access.secrets import provider_keys
 from pi_sandbox.access.worker_jail import check_variable
 from pi_sandbox.host.caller.reporter import Reporter
 from pi_sandbox.host.services import Services
@@ -29,7 +31,8 @@ _CREDENTIAL_HEADER = r"(?i)auth|token|secret|password|credential|cookie|key"
 class Credentials:
     def __init__(self, plan: Plan, server: Server, services: Services, reporter: Reporter) -> None:
         self._plan, self._server, self._services, self._reporter = plan, server, services, reporter
-        self._commands = Secrets(services.places.agent_dir)
+        # In the agent's folder, a project's `cat auth.json` would look harmless.
+        self._commands = Secrets(services.places.agent_dir if plan.own else Path(programs.NEUTRAL_FOLDER))
         # What is masked in the server's answers.
         self.secrets = Secrets(services.places.agent_dir)
         self._headers: dict[str, str] | None = None
@@ -99,7 +102,7 @@ class Credentials:
         if value.startswith("!"):
             self._reporter.record("exec", f"the command that gives {name}, outside any jail")
             try:
-                return await self._commands.resolve(value, programs.environment(services.places), what, once=True)
+                return await self._commands.resolve(value, self._command_environment(), what, once=True)
             except ProviderError as error:
                 raise UserError(str(error)) from None
         if unset := unset_variables(value, services.environ):
@@ -107,3 +110,9 @@ class Credentials:
         for variable in () if self._plan.own else variables_in(value):
             check_variable(variable, services.environ, services.credential_variables)
         return interpolate(value, services.environ)
+
+    def _command_environment(self) -> dict[str, str]:
+        services = self._services
+        keys = () if self._plan.own else provider_keys(services.environ, services.credential_variables)
+        environ = programs.environment(services.places)
+        return {name: value for name, value in environ.items() if not any(key in value for key in keys)}

@@ -34,6 +34,7 @@ class ServerRequests:
 
     async def start(self, request: mcp.StartServer) -> None:
         server, places = self._server, self._places
+        self._check_unchanged()
         arguments = [expand_home(argument, places.home) for argument in server.args]
         # Node exits if it cannot read the system's OpenSSL settings.
         variables = {"OPENSSL_CONF": os.devnull}
@@ -56,6 +57,16 @@ class ServerRequests:
         )
         await self._brokers.spawn(spawn)
         self._state.files.rules = self._brokers.spawned_rules
+
+    def _check_unchanged(self) -> None:
+        """A project's script runs where it lies, and tools may have changed it since the server last started."""
+        plan = self._caller.plan
+        try:
+            is_same = plan.own or servers.digest(self._server, self._places, in_project=True) == plan.digest
+        except OSError:
+            is_same = False
+        if not is_same:
+            raise UserError("its script has changed since you approved it. Use /reload to review it.")
 
     async def call(self, request: mcp.CallServer) -> HttpHead:
         """A token that is turned down is refreshed once. The server has not acted, so the request can go again."""

@@ -15,6 +15,8 @@ from pi_sandbox.wire.mcp import MAX_TOOLS, ServerTool
 # difflib is quadratic at worst.
 _COMPARED_LINES = 500
 _SHOWN_LINES = 2000
+# Indenting makes a deep schema a hundred times as long.
+_INDENTED_BYTES = 20_000
 
 
 class _Seen(Struct):
@@ -74,6 +76,9 @@ def _diff(old: ServerTool | None, new: ServerTool) -> list[str]:
 
 def _lines(tool: ServerTool) -> list[str]:
     """What cannot be seen is spelled out, since it could hide an instruction."""
-    schema = msgspec.json.format(msgspec.json.encode(tool.parameters, order="sorted"), indent=2).decode()
-    lines = f"{tool.description}\n{schema}".split("\n")
+    schema = msgspec.json.encode(tool.parameters, order="sorted")
+    if len(schema) <= _INDENTED_BYTES:
+        schema = msgspec.json.format(schema, indent=2)
+    # The last line holds all that is past the limit.
+    lines = f"{tool.description}\n{schema.decode()}".split("\n", _SHOWN_LINES)
     return [line if line.isprintable() and plain(line) == line else ascii(line) for line in lines]

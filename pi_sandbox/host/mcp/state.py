@@ -44,6 +44,8 @@ class ServerState:
         files: ProgramFiles,
     ) -> None:
         self.server, self.files, self._name = server, files, plan.name
+        if server not in services.servers:
+            services.servers.append(server)
         self.credentials = Credentials(plan, server, services, reporter)
         self.link, self.problem = Link.CONNECTING, ""
         # What may be offered to the model. It is replaced, never changed.

@@ -40,6 +40,10 @@ class Stored(Generic[T]):
         except OSError as error:
             raise UserError(f"Cannot save {self.path}: {error.strerror}. Put that right and try again.") from None
 
+    async def delete(self) -> None:
+        async with self.locked():
+            self.path.unlink(missing_ok=True)
+
     @asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
         """Other processes wait their turn."""

@@ -12,3 +12,5 @@ class Outside(Struct, frozen=True):
     provider_urls: Callable[[], Iterable[str]] = tuple
     # In place of the system's resolver.
     resolve: Callable[[str, int], Awaitable[list[str]]] | None = None
+    # Where MCP servers' calls and tokens go.
+    server_urls: Callable[[], Iterable[str]] = tuple

@@ -65,6 +65,8 @@ class Router:
     def _reserved_ports(self) -> dict[int | None, str]:
         why = "a model provider is set up there, and its key and the conversation would go to the listener"
         ports = dict.fromkeys(map(_local_port, self._outside.provider_urls()), why)
+        why = "an MCP server is set up there, and its token and calls would go to the listener"
+        ports |= dict.fromkeys(map(_local_port, self._outside.server_urls()), why)
         for scheme in ("http", "https"):
             with suppress(UserError):
                 # A company's proxy often has a port, such as 8080, that a development server wants too.

@@ -20,6 +20,7 @@ from pi_sandbox.trust.permissions import join_address, split_address
 T = TypeVar("T")
 _MAX_BYTES = 1 << 18
 _SECONDS = 30
+_PASSING = ("temporarily_unavailable", "server_error")
 
 
 class Web:
@@ -63,7 +64,10 @@ class Web:
             return parsed
         problem = _parse(answer, _Problem) or _Problem()
         said = one_line(f"{problem.error or f'HTTP {status}'} {problem.error_description or ''}", 300).strip()
-        raise (Rejected if status < 500 and status != 429 else UserError)(f"{urlsplit(url).netloc} answered: {said}.")
+        # A proxy, a firewall or a network's sign-in page answers too, but not in OAuth's words.
+        is_final = status in (400, 401) or (problem.error and status in (200, 403))
+        error = Rejected if is_final and problem.error not in _PASSING else UserError
+        raise error(f"{urlsplit(url).netloc} answered: {said}.")
 
     async def _send(self, method: str, url: str, headers: dict[str, str], body: bytes) -> tuple[int, bytes]:
         self.check(url)
