@@ -44,7 +44,7 @@ def make_parser() -> Parser:
     parser = Parser(
         prog="pi-sandbox",
         usage="pi-sandbox [options] [@FILE ...] [PROMPT ...]\n       pi-sandbox COMMAND [--help]",
-        description="A coding agent whose extensions run in kernel-confined workers.",
+        description="A coding agent whose tools, extensions and MCP servers run in kernel jails.",
         epilog="commands:\n" + "\n".join(f"  {name:12}{words}" for name, words in SUBCOMMANDS.items()),
         formatter_class=partial(argparse.RawDescriptionHelpFormatter, width=110, max_help_position=36),
         allow_abbrev=False,
@@ -76,7 +76,7 @@ def make_parser() -> Parser:
     add("--session-dir", metavar="DIR", help="keep sessions here")
     add("--no-session", action="store_true", help="store nothing")
     add("-n", "--name", help="name the session")
-    add("--export", metavar="FILE", help="save that session file as a web page, at the next argument or here")
+    add("--export", metavar="FILE", help="save a session file as HTML, named by the next argument")
 
     add = parser.add_argument_group("extensions").add_argument
     add(
@@ -89,24 +89,30 @@ def make_parser() -> Parser:
     )
     add("-ne", "--no-extensions", action="store_true", help="load only those given with -e")
     add("--no-mcp", action="store_true", help="start no MCP server")
-    add("-a", "--approve", action="store_true", default=None, help="load the project's, with the free powers")
+    add("-a", "--approve", action="store_true", default=None, help="load the project's .pi, granting no permissions")
     add("-na", "--no-approve", dest="approve", action="store_false", help="load nothing from the project's .pi")
     add("--grant", action="append", default=[], metavar="NAME=PERM,PERM", help="add permissions for this run")
     add("--extension-timeout", type=_seconds, metavar="SECONDS", help="the deadline of each handler (10)")
     add("--trace", action="store_true", help="show each handler's time and change")
-    add("--unconfined", action="store_true", help="run your own extensions unjailed; tools too if no jail works")
+    add("--unconfined", action="store_true", help="no jail for your own extensions, nor for tools if none works")
 
     add = parser.add_argument_group("tools").add_argument
     add("--tool-access", choices=get_args(ToolAccess), help="what the tools may touch (workspace)")
-    add("--allow", action="append", default=[], metavar="KIND:VALUE", help="for this run, such as net:example.com")
-    add("-t", "--tools", type=_names, metavar="NAMES", help="only these, or +name and -name to adjust the usual")
-    add("-xt", "--exclude-tools", type=_names, default=[], metavar="NAMES", help="never these")
-    add("-nt", "--no-tools", action="store_true", help="none")
-    add("-nbt", "--no-builtin-tools", action="store_true", help="only extensions' tools")
+    add(
+        "--allow",
+        action="append",
+        default=[],
+        metavar="KIND:VALUE",
+        help="open a path, host, socket or variable, as in net:example.com",
+    )
+    add("-t", "--tools", type=_names, metavar="NAMES", help="use only these, or adjust with +name and -name")
+    add("-xt", "--exclude-tools", type=_names, default=[], metavar="NAMES", help="leave these out")
+    add("-nt", "--no-tools", action="store_true", help="use no tools")
+    add("-nbt", "--no-builtin-tools", action="store_true", help="use only extensions' tools")
 
     add = parser.add_argument_group("resources").add_argument
     add("--system-prompt", metavar="TEXT|FILE", help="replace the system prompt")
-    add("--append-system-prompt", action="append", default=[], metavar="TEXT|FILE", help="add to it")
+    add("--append-system-prompt", action="append", default=[], metavar="TEXT|FILE", help="add to the system prompt")
     for kind, short in (("skill", ["-ns"]), ("prompt-template", ["-np"]), ("theme", [])):
         add(f"--{kind}", action="append", default=[], metavar="PATH", help=f"load a {kind.replace('-', ' ')}")
         add(*short, f"--no-{kind}s", action="store_true", help=f"load only those given with --{kind}")

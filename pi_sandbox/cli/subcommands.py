@@ -6,7 +6,7 @@ SUBCOMMANDS = {
     "trust": "decide about this project's extensions",
     "grant": "give an extension permissions",
     "revoke": "take permissions back",
-    "allow": "let the agent's tools use a path or command",
+    "allow": "let the agent's tools use a path, host, socket, variable or command",
     "diff": "show what the last run changed",
     "undo": "take a run's changes back",
     "extensions": "list, enable or disable extensions",

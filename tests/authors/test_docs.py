@@ -9,10 +9,15 @@ from pathlib import Path
 from runpy import run_path
 
 import pytest
+from markdown_it import MarkdownIt
 
 from pi_core.events import RULES
+from pi_core.frontends.tui.commands import BUILTINS
+from pi_core.settings import Settings
 from pi_core.tools import inputs
 from pi_sandbox import library
+from pi_sandbox.cli.options import make_parser
+from pi_sandbox.cli.subcommands import SUBCOMMANDS
 from pi_sandbox.host.requests.table import REQUESTS
 from pi_sandbox.packages.fetch import bundled
 from pi_sandbox.testing.agent import ScriptedAgent, scripted_agent
@@ -20,6 +25,7 @@ from pi_sandbox.trust import manifest
 from pi_sandbox.wire import requests
 
 ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 GENERATOR = run_path(str(ROOT / "scripts" / "generate.py"))
 MEMBERS = {
     (title, name): function
@@ -49,6 +55,33 @@ def shell(rig, script):
 def follow(rig, name, then=""):
     steps = [f"cat > {file} <<'END'\n{text}END\n" if file else text for _, file, text in blocks(name)]
     return shell(rig, "".join(steps) + then)
+
+
+def links_and_anchors(path):
+    tokens = MarkdownIt().enable("table").parse(path.read_text(encoding="utf-8"))
+    links = [one.attrGet("href") or one.attrGet("src") for token in tokens for one in token.children or ()]
+    headings = [tokens[index + 1].content for index, token in enumerate(tokens) if token.type == "heading_open"]
+    return list(filter(None, links)), {re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings}
+
+
+def test_every_link_leads_somewhere():
+    pages = {path.resolve(): links_and_anchors(path) for path in [*PAGES, ROOT / "CHANGELOG.md"]}
+    local = [(path, link) for path, (links, _) in pages.items() for link in links if "://" not in link]
+    broken = []
+    for path, link in local:
+        name, _, anchor = link.partition("#")
+        target = (path.parent / name).resolve() if name else path
+        if not target.exists() or (anchor and anchor not in pages[target][1]):
+            broken.append(f"{path.name}: {link}")
+    assert local and broken == []
+
+
+def test_every_flag_command_and_setting_is_named():
+    text = "".join(path.read_text(encoding="utf-8") for path in PAGES)
+    flags = set(re.findall(r"--[a-z-]+", make_parser().format_help())) - {"--help", "--version"}
+    patterns = [*flags, *(f"`/{name}" for name in BUILTINS), *(f"(pi-sandbox |`){name}" for name in SUBCOMMANDS)]
+    patterns += [f"`{key}" for key in Settings.__struct_encode_fields__]
+    assert [pattern for pattern in patterns if not re.search(rf"{pattern}(?![\w-])", text)] == []
 
 
 def test_the_tutorial(rig):

@@ -7,12 +7,11 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize("page", ["security", "jail"])
-def test_the_named_tests_and_pages_exist(page):
+def test_the_named_tests_exist(page):
     text = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")
     sources = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "tests").rglob("test_*.py"))
     named = set(re.findall(r"`(test_\w+)`", text))
     assert named and named - set(re.findall(r"def (test_\w+)", sources)) == set()
-    assert [link for link in re.findall(r"\]\((\w+\.md)", text) if not (ROOT / "docs" / link).exists()] == []
 
 
 def test_each_promise_names_a_test():

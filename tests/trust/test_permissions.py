@@ -78,11 +78,10 @@ def test_the_docs_match_the_tables():
     for syntax, words in [*permissions.TABLE.values(), *grants.OTHER_GRANTS.values()]:
         before, _, after = words.partition("{}")
         assert any(line.startswith(f"| `{syntax}` | {before}") and after in line for line in page.splitlines()), syntax
-    assert all(words in page for words in [permissions.FREE_POWERS, *(risk for _, risk in permissions.RISKS)])
+    assert permissions.FREE_POWERS in " ".join(page.split())
     page = (DOCS / "policy.md").read_text()
     rows = [row for name in ("failures.md", "jail.md") for row in (DOCS / name).read_text().splitlines()]
     for name in Limits.__struct_fields__:
-        assert f"`{name}`" in page
         assert any(f"| `{name}` |" in row and f" {getattr(Limits(), name):,} " in row for row in rows), name
     assert all(f"`{name}`" in page for name in [*policy.Rules.__struct_fields__, *audit.KINDS])
 

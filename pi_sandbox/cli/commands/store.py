@@ -23,7 +23,9 @@ def add_answers(parser: argparse.ArgumentParser) -> "argparse._MutuallyExclusive
     parser.add_argument("--diff", action="store_true", help="show the lines changed since your last answer")
     group = parser.add_mutually_exclusive_group()
     group.add_argument("--yes", dest="answer", action="store_const", const="asked", help="answer: yes, as asked")
-    group.add_argument("--free", dest="answer", action="store_const", const="free", help="answer: free powers only")
+    group.add_argument(
+        "--free", dest="answer", action="store_const", const="free", help="answer: load, but grant nothing"
+    )
     return group
 
 
