@@ -60,7 +60,7 @@ def _parser() -> argparse.ArgumentParser:
 
     def about_one(action: str, words: str) -> argparse.ArgumentParser:
         one = actions.add_parser(action, help=words, allow_abbrev=False)
-        one.add_argument("name")
+        one.add_argument("name", help="the server's name")
         one.add_argument("-l", "--local", action="store_true", help="the project's .pi/mcp.json, in place of your own")
         return one
 
@@ -70,14 +70,15 @@ def _parser() -> argparse.ArgumentParser:
     add("--url", help="the address of an HTTP server")
     add("-H", "--header", action="append", default=[], metavar="KEY=VALUE", help="a header for each request")
     add("--bearer-token-env-var", metavar="NAME", help="send that variable as the token")
-    for option in _OAUTH:
-        add(f"--oauth-{option}", type=int if option == "callback-port" else str, metavar="VALUE")
+    for option, key in _OAUTH.items():
+        add(f"--oauth-{option}", type=int if option == "callback-port" else str, metavar="VALUE", help=f"set {key}")
     add("--exposure", choices=get_args(servers.Exposure), help="direct: always offer its tools; hidden: never")
     add("--description", metavar="TEXT", help="what it offers, for the model")
     about_one("remove", "remove a server and its grants")
     listing = actions.add_parser("list", help="connect to each server, and show its state and tools")
-    listing.add_argument("--json", action="store_true")
-    about_one("login", "sign in with your browser").add_argument("--timeout", type=float, metavar="SECONDS")
+    listing.add_argument("--json", action="store_true", help="list as JSON")
+    login = about_one("login", "sign in with your browser")
+    login.add_argument("--timeout", type=float, metavar="SECONDS", help="how long to wait for the browser")
     about_one("logout", "delete the saved sign-in")
     return parser
 
