@@ -108,6 +108,8 @@ class OpenPaths:
 
     def _add_programs(self, folder: str) -> None:
         self.add([folder])
+        # A version manager in a home other than HOME, as under sudo or in CI.
+        self.add(folder[: at + 1] + name for name in _TOOLCHAINS.split() if (at := f"{folder}/".find(f"/{name}/")) >= 0)
         self._add_installation(folder)
         for link in links_in([folder] * (os.path.basename(folder) == "bin")):
             if self._may_lead_elsewhere(link) and (program := self.resolve(link)) and os.path.isfile(program):

@@ -61,6 +61,17 @@ async def test_toolchains_are_open_and_projects_beside_them_are_not(make_box, mo
     assert await box.run("~/.local/share/pipx/three") == "ran\n"
 
 
+async def test_a_version_manager_in_another_home_is_open_if_it_is_on_path(make_box, world):
+    other = world.home / "other"
+    program(other / ".pyenv/shims/one", 'cat "${0%/*}/../version"')
+    write(other / ".pyenv/version", "3\n")
+    write(other / ".bashrc", "decoy")
+    box = make_box(environ={"PATH": f"{other}/.pyenv/shims:{os.defpath}"})
+    assert await box.run("one") == "3\n"
+    assert not await box.works(f"cat {other}/.bashrc")
+    assert not await make_box().works(f"cat {other}/.pyenv/version")
+
+
 async def test_no_link_that_a_tool_can_change_opens_anything(make_box, world, project):
     write(world.home / "other/bin/secret", "decoy")
     (world.home / ".local/bin").mkdir(parents=True)
