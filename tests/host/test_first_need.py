@@ -117,6 +117,23 @@ def test_the_files_that_its_programs_lack_are_asked_about(start):
     assert asked == ["run:cat.", "read:a.txt.", "run:git.", "read:.", "write:."] and agent.errors
 
 
+def test_a_spawned_programs_complaint_is_asked_about_only_if_it_fails(start):
+    source = """
+        def setup(pi):
+            @pi.tool
+            async def run(status: int):
+                child = await pi.spawn("sh", ["-c", f"cat a.txt; read _; exit {status}"], stderr="pipe")
+                said = b""
+                while b"denied" not in said:
+                    said += await child.stderr.receive()
+                await child.stdin.aclose()
+                return str(await child.wait())
+    """
+    agent = start(source, files={"a.txt": "otter"}, answers=["Always", "No"])
+    assert (agent.call("run", status=0).text, len(agent.ui.dialogs)) == ("0", 1)
+    assert agent.call("run", status=1).text == "1" and "read:a.txt" in agent.errors[0]
+
+
 def test_a_file_that_the_model_names_is_asked_about_before_a_program_misses_it(start):
     source = """
         def setup(pi):

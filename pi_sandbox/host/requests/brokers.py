@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 MAX_BUS_BYTES = 1 << 18
+_KEPT_ERROR_BYTES = 4000
 
 
 class BrokerRequests:
@@ -42,7 +43,9 @@ class BrokerRequests:
         self.streams = Streams()
         # Set with the first program of an extension that is asked about its needs.
         self._files: ProgramFiles | None = None
-        self._error_streams: set[int | None] = set()
+        # Of each spawned program, its standard error's stream. Of each such stream, the end of what it has given.
+        self._error_streams: dict[int, int] = {}
+        self._errors: dict[int, bytes] = {}
 
     def publish(self, request: r.Publish) -> Awaitable[None] | None:
         size = len(msgspec.msgpack.encode(request))
@@ -72,7 +75,8 @@ class BrokerRequests:
 
     async def spawn(self, request: r.Spawn) -> int:
         pid = await self._start(request, partial(self._programs.spawn, request))
-        self._error_streams.add(request.stderr)
+        if self._files and request.stderr is not None:
+            self._error_streams[request.child], self._errors[request.stderr] = request.stderr, b""
         return pid
 
     @property
@@ -99,10 +103,17 @@ class BrokerRequests:
                 self._apply_file_grants()
 
     async def wait_child(self, request: r.WaitChild) -> r.Exit:
-        ended = await self._programs.wait(request.child)
+        try:
+            ended = await self._programs.wait(request.child)
+        finally:
+            error = self._forget_errors(request.child)
+        # One that complains and carries on, as a login shell does, is not worth a question or a restart.
         if ended.code:
-            await self._ask_about_files()
+            await self._ask_about_files(error.decode(errors="replace"))
         return ended
+
+    def _forget_errors(self, child: int) -> bytes:
+        return self._errors.pop(self._error_streams.pop(child), b"") if child in self._error_streams else b""
 
     def signal_child(self, request: r.SignalChild) -> None:
         self._programs.send_signal(request.child, request.signal)
@@ -115,22 +126,24 @@ class BrokerRequests:
 
     async def read(self, request: r.StreamRead) -> bytes:
         data = await self.streams.read(request.stream)
+        if request.stream in self._errors:
+            self._errors[request.stream] = (self._errors[request.stream] + data)[-_KEPT_ERROR_BYTES:]
+        # A program that serves requests never ends, so its refused writes are asked about when it next answers.
         if self._files and data:
-            await self._ask_about_files(data.decode(errors="replace") if request.stream in self._error_streams else "")
-        elif not data:
-            self._error_streams.discard(request.stream)
+            await self._ask_about_files()
         return data
 
     async def write(self, request: r.StreamWrite) -> None:
         await self.streams.write(request.stream, decode(request.data))
 
     async def close(self, request: r.StreamClose) -> None:
-        self._error_streams.discard(request.stream)
+        self._forget_errors(request.stream)
         await self.streams.close(request.stream)
 
     async def end_programs(self) -> None:
         if "_programs" in vars(self):
             await self._programs.end_spawned()
+            self._error_streams, self._errors = {}, {}
 
     async def aclose(self) -> None:
         await self.streams.close_all()
