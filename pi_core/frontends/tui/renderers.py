@@ -16,6 +16,8 @@ from pi_core.frontends.tui.transcript import Block, Look
 
 # Meanwhile the usual look is on screen, and after this it stays.
 RENDER_SECONDS = 0.5
+# The first call also loads the libraries that draw.
+FIRST_RENDER_SECONDS = 3
 COLLAPSED_ROWS = 40
 
 
@@ -49,8 +51,13 @@ class Rendering:
     async def _ask(self, look: Look) -> None:
         lines = None
         if self._extension.state == "running":
-            with anyio.move_on_after(RENDER_SECONDS), suppress(ExtensionError):
+            name, warm = self._extension.name, self._renderers.warm
+            with (
+                anyio.move_on_after(RENDER_SECONDS if name in warm else FIRST_RENDER_SECONDS),
+                suppress(ExtensionError),
+            ):
                 lines = await self._extension.render(*self._request, look.expanded)
+            warm.add(name)
         if self._asked == look:
             self._lines, self._answered = lines, look
             self._renderers.changed()
@@ -59,6 +66,8 @@ class Rendering:
 class Renderers:
     def __init__(self, agent: Agent, changed: Callable[[], None]) -> None:
         self.agent, self.changed = agent, changed
+        # The extensions that have been asked to draw before.
+        self.warm: set[str] = set()
 
     def find(self, kind: RenderKind, name: str, subject: Any) -> Rendering | None:
         drawing = (other for other in reversed(self.agent.extensions.active) if (kind, name) in other.renderers)
