@@ -33,8 +33,12 @@ class Registry(ThreadingHTTPServer):
                 member = tarfile.TarInfo(f"package/{path}")
                 member.size = len(text)
                 tar.addfile(member, io.BytesIO(text.encode()))
+        self.offer(manifest, archive.getvalue())
+
+    def offer(self, manifest, archive):
+        name, version = manifest["name"], manifest["version"]
         path = f"/{name}/-/{version}.tgz"
-        self.pages[path] = archive.getvalue()
+        self.pages[path] = archive
         integrity = "sha512-" + base64.b64encode(hashlib.sha512(self.pages[path]).digest()).decode()
         versions = json.loads(self.pages.get(f"/{name}", "{}")).get("versions", {})
         versions[version] = manifest | {"dist": {"tarball": self.url + path, "integrity": integrity}}

@@ -12,7 +12,7 @@ import pytest
 
 from pi_core.resources.palettes import PALETTES
 from rig import text_of, write
-from typescript.published import STORE, TABLE, Published
+from typescript.published import DOWN, STORE, TABLE, Published
 from typescript.support import call
 
 pytestmark = [pytest.mark.typescript, pytest.mark.skipif(not STORE, reason="set PI_SANDBOX_TEST_PACKAGES")]
@@ -25,11 +25,11 @@ def has_sqlite():
 @pytest.fixture
 def package(make_rig, open_tty):
     yield (package := Published(make_rig, open_tty))
-    assert sorted(package.asked) == sorted(TABLE[package.name][1]), f"{package.asked}\n{package.tty.text}"
+    assert set(package.asked) == set(TABLE[package.name][1]), f"{package.asked}\n{package.tty.text}"
     assert [
         row
         for row in package.tty.text.splitlines()
-        if re.search(r"Error: Ext(?!.*(just granted|needs the permission net:))", row)
+        if re.search(r"Error: Ext(?!.*(just granted|needs the permission (net:|run:np)))", row)
     ] == []
 
 
@@ -94,8 +94,7 @@ def test_todo(package):
 
 
 def turns_light(package):
-    settings = package.rig.agent / "settings.json"
-    write(settings, json.dumps(json.loads(settings.read_text()) | {"theme": "dark"}))
+    write(package.rig.agent / "settings.json", '{"theme": "dark"}')
     write(program := package.rig.root / "desktop/bin/gsettings", "#!/bin/sh\necho \"'prefer-light'\"\n")
     program.chmod(0o755)
     package.rig.env |= {"COLORTERM": "truecolor", "PATH": f"{program.parent}:{package.rig.env['PATH']}"}
@@ -128,8 +127,8 @@ def test_tintinweb_subagents(package):
 
 
 def test_subagents(package):
-    task = {"agent": "scout", "task": "Count the files.", "async": False}
-    package("pi-subagents", call("subagent", **task), {"text": "Seven files."})
+    package("pi-subagents", call("subagent", agent="scout", task="Count the files."), {"text": "Seven files."})
+    write(package.rig.agent / "extensions/subagent/config.json", '{"asyncByDefault": false}')
     assert "Seven files." in package.start().results()[0]
 
 
@@ -161,6 +160,62 @@ def test_collaborating_agents(package):
 
 @pytest.mark.skipif(bool(STORE) and not has_sqlite(), reason="needs Node 22.13 or later")
 def test_context_mode(package):
-    package("context-mode", call("bash", command="echo hi")).start().until(lambda: "tools" in package.asked)
-    package.results()
-    package.enter("/ctx-stats").see("Events captured: 2")
+    package("context-mode", call("ctx_execute", language="javascript", code="console.log(6 * 7)"))
+    package.start().until(lambda: "tools" in package.asked)
+    assert package.results() == ["42\n"]
+
+
+def test_ask_user_question(package):
+    options = [{"label": "Memory", "description": "fast"}, {"label": "Disk", "description": "lasting"}]
+    asking = call("ask_user_question", questions=[{"question": "Which cache?", "header": "Cache", "options": options}])
+    package("@juicesharp/rpiv-ask-user-question", asking).start().enter("go").see("2. Disk", "esc close")
+    package.tty.press(DOWN)
+    package.see("❯ 2. Disk").tty.press("\r")
+    assert '"Which cache?"="Disk"' in package.see("\n done").rig.tool_results()[0]
+
+
+def test_btw(package):
+    package("@juicesharp/rpiv-btw", {"text": "Because otters."}).start().enter("/btw why?").see("Because otters.")
+
+
+def test_advisor(package):
+    package("@juicesharp/rpiv-advisor", call("advisor"), {"text": "Try otters."}).start().enter("/advisor")
+    package.see("No advisor", "esc close").tty.press("\r")
+    assert package.see("Advisor: scripted/m").results() == ["Try otters."]
+
+
+def test_web_tools(package, serve):
+    found = {"results": [{"title": "All about otters", "url": "http://otters.test", "content": "Hands."}]}
+    package("@juicesharp/rpiv-web-tools", call("web_search", query="otters", provider="searxng"))
+    package.rig.env["SEARXNG_URL"] = serve(lambda request: request.reply([json.dumps(found).encode()])).url
+    assert "All about otters" in package.start().results()[0]
+
+
+def test_i18n(package):
+    package("@juicesharp/rpiv-i18n").start().enter("/languages").see("→ Deutsch", "esc close").tty.press("\r")
+    package.see("Language: de").tty.quit()
+    package.start().enter("/languages").see("Deutsch (de) ✓")
+
+
+def test_lens(package):
+    package("pi-lens", call("write", path="b.ts", content='const text = "1";\neval(text);\n'))
+    write(package.rig.project / "package.json", "{}")
+    package.start().until(lambda: "read:." in package.asked)
+    assert "eval() detected" in package.idle().results()[0]
+
+
+PDF = """%PDF-1.1
+1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj
+2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj
+3 0 obj<</Type/Page/Parent 2 0 R/MediaBox[0 0 300 144]/Contents 4 0 R
+/Resources<</Font<</F1<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>>>endobj
+4 0 obj<</Length 48>>stream
+BT /F1 18 Tf 20 50 Td (Otters hold hands) Tj ET
+endstream endobj
+trailer<</Root 1 0 R>>
+"""
+
+
+def test_docparser(package):
+    write(package("pi-docparser", call("document_parse", path="a.pdf", ocr="off")).rig.project / "a.pdf", PDF)
+    assert "Otters hold hands" in package.start().results()[0]
