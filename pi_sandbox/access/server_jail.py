@@ -9,7 +9,7 @@ from pi_core.errors import UserError
 from pi_sandbox.access.file_grants import read_rules
 from pi_sandbox.access.private_folders import OpenPaths, closed_folders
 from pi_sandbox.access.protected import Protected
-from pi_sandbox.access.system_paths import PROGRAM_FOLDERS, program_rules
+from pi_sandbox.access.system_paths import CONDA_TLS, PROGRAM_FOLDERS, program_rules
 from pi_sandbox.access.worker_jail import ExtensionJail
 from pi_sandbox.kernel.paths import EXECUTE, READ, Rule, within, within_any
 from pi_sandbox.links import first_jail_folder
@@ -82,4 +82,4 @@ def _installation(program: str, places: Places) -> Iterator[str]:
 def _folders_of_code(prefix: Path, places: Places) -> Iterator[str]:
     if not places.home.is_relative_to(prefix):
         # Not resolved: a link there gives nothing.
-        yield from (str(prefix / name) for name in ("bin", "lib", "lib64", "libexec", "share/zoneinfo"))
+        yield from (str(prefix / name) for name in ("bin", "lib", "lib64", "libexec", "share/zoneinfo", *CONDA_TLS))

@@ -21,7 +21,7 @@ _PROGRAM_SETTINGS = """
     /etc/resolv.conf /etc/gai.conf /etc/services /etc/os-release /etc/fonts /etc/protocols /etc/ssh/ssh_config
     /etc/ssh/ssh_config.d /etc/ssh/ssh_known_hosts
 """
-_CONDA_TLS = ("openssl.cnf", "cacert.pem", "cert.pem", "certs")
+CONDA_TLS = ("ssl/openssl.cnf", "ssl/cacert.pem", "ssl/cert.pem", "ssl/certs")
 # What programs size themselves by.
 _MACHINE = """
     /proc/cpuinfo /proc/meminfo /proc/stat /proc/loadavg /proc/uptime /proc/version /sys/devices/system/cpu
@@ -72,7 +72,7 @@ def program_rules(program: str, places: Places) -> list[Rule]:
 
     folders = [program, *_loader(program), *beside("lib", "libexec"), *PROGRAM_FOLDERS, *_PROGRAM_PARTS, *_LIBRARIES]
     tables = [*_TABLES, *_MIME_TABLES, *_PROGRAM_SETTINGS.split(), *_MACHINE.split()]
-    tables += beside(*(f"ssl/{name}" for name in _CONDA_TLS))
+    tables += beside(*CONDA_TLS)
     return [_NULL, *_rules(folders, READ | EXECUTE, places), *_rules(tables, READ, places)]
 
 

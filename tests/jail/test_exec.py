@@ -96,6 +96,18 @@ def test_a_program_installs_and_runs_another_in_its_home(rig):
 
 
 @needs_git
+def test_a_script_installed_as_npm_is_gets_its_package_and_its_interpreter(rig):
+    prefix = rig.home / "versions/20"
+    script(prefix / "bin/engine", 'exec sh "$@"')
+    write(package := prefix / "lib/node_modules/tool/version", "7")
+    write(decoy := rig.home / "versions/decoy", "decoy")
+    write(real := package.parent / "bin/cli", f"#!/usr/bin/env engine\ncat {package} {decoy}\n")
+    real.chmod(0o755)
+    (prefix / "bin/tool").symlink_to(real)
+    rig.env["PATH"] = f"{prefix}/bin:{rig.env['PATH']}"
+    assert attempt(rig, {"tool": running("tool")}, permissions=["run:tool"])["tool"][:2] == [1, "7"]
+
+
 def test_git_status_and_diff_work_with_no_outside_settings(rig):
     repository(rig, rig.project)
     write(rig.project / "sub/a.txt", "two\n")
