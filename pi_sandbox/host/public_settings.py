@@ -13,6 +13,7 @@ from pi_sandbox.access.secrets import is_credential_variable
 
 # Command lines, addresses and tables of variables or headers can hold a secret in any shape.
 _LEFT_OUT = frozenset(("shellcommandprefix", "npmcommand", "httpproxy", "proxy", "env", "headers", "args"))
+_PLACES = ("_FILES", "_PATHS", "_GLOBS", "_DIRS", "_DIRECTORIES", "_FOLDERS")
 _MAX_DEPTH = 32
 
 
@@ -41,4 +42,6 @@ def _is_public(name: str, value: Any, depth: int) -> bool:
     # As a variable would be named, and in the singular.
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper()
     words = words.removesuffix("S") if words.endswith("TOKENS") else words
+    # Such as "secretFiles": it says where secrets are, and a guard without it would protect none.
+    words = "PLACES" if words.endswith(_PLACES) else words
     return not is_credential_variable(words, value if isinstance(value, str) else "some value")

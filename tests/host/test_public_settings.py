@@ -29,3 +29,9 @@ def test_settings_are_kept_and_secrets_left_out(tmp_path):
 
 def test_with_no_file_there_are_none(tmp_path):
     assert public_settings(tmp_path / "settings.json") == {}
+
+
+def test_a_guards_list_of_secret_files_is_no_secret(tmp_path):
+    guard = {"secretFiles": [".env"], "credential_paths": ["~/.aws"]}
+    (path := tmp_path / "settings.json").write_text(json.dumps({"guard": guard | {"secretProfiles": ["decoy"]}}))
+    assert public_settings(path) == {"guard": guard}
