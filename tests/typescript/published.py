@@ -15,7 +15,7 @@ STORE = os.environ.get("PI_SANDBOX_TEST_PACKAGES")
 # From the table in docs/typescript.md: each package's version, and the permissions that it is asked about.
 TABLE = {
     name: (version, re.findall(r"`([^`]+)`", asked))
-    for name, version, asked in re.findall(r"^\| `(\S+)` (\d\S+) \|[^|]*\|([^|]*)\|", DOCS, re.MULTILINE)
+    for name, version, asked in re.findall(r"^\| `(\S+)` (\d\S+) \|([^|]*)\|", DOCS, re.MULTILINE)
 }
 DOWN = "\x1b[B"
 # They would fetch from outside.
