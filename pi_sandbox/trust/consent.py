@@ -52,6 +52,8 @@ class Question:
                 parts.append(f"The free powers, which every extension has: {permissions.FREE_POWERS}.")
             if any(one.manifest.dependencies for one in self.candidates):
                 parts.append("Any yes installs the packages, since an extension cannot run without them.")
+        if not (self.candidates or project_files(self.places)):
+            parts = ["It has no extensions or settings yet. A yes covers the settings that it gets later."]
         return Dialog(kind="select", title=title, message="\n\n".join(parts), options=tuple(self.choices()))
 
     def save(self, answer: Answer, audit: Audit) -> None:

@@ -53,13 +53,13 @@ class Commands:
                 return None
             # Planned anew, since files may have changed while the person thought.
             done = await run_sync(lambda: restore(recorded, plan(recorded), self._session))
-        said = self._outcome("Undid", done)
+        said = self._outcome("Undid", done, recorded)
         if not recorded.is_undone:
             advice = "\nFree some space and undo again, for the rest."
-        elif recorded.run.is_undo:
-            advice = "\nThat took back an undo."
+        elif done.changes and not recorded.run.is_undo:
+            advice = f"\n`{'/' if self._session else 'pi-sandbox '}undo --redo` takes this back."
         else:
-            advice = f"\n`{'/' if self._session else 'pi-sandbox '}undo --redo` takes this back." * bool(done.changes)
+            advice = ""
         self._ui.show(said + advice)
         return said if done.changes else None
 
@@ -75,11 +75,12 @@ class Commands:
             return None
         planned = await run_sync(plan, recorded, set(paths))
         done = await run_sync(partial(restore, recorded, planned, self._session, whole=False))
-        self._ui.notify(None, said := self._outcome("Undid", done))
+        self._ui.notify(None, said := self._outcome("Undid", done, recorded))
         return said
 
     async def _confirm(self, recorded: Recorded) -> bool:
-        message = f"{report.heading(recorded)}\n{self._outcome('This undoes', await run_sync(plan, recorded))}"
+        outcome = self._outcome("This undoes", await run_sync(plan, recorded), recorded)
+        message = f"{report.heading(recorded)}\n{outcome}"
         if not self._ui.has_ui:
             raise UserError(f"{message}\nNothing was changed, as there is nobody to ask. Add --yes.")
         title = "Take back this undo?" if recorded.run.is_undo else "Undo this run?"
@@ -106,8 +107,9 @@ class Commands:
         lines = [f"{report.heading(found)}: {report.summary(found.changes, self._project)}" for found in runs]
         return "\n".join(lines) or _NO_RUN
 
-    def _outcome(self, verb: str, planned: Plan) -> str:
-        what = f"the changes to {report.summary(planned.changes, self._project)}" if planned.changes else "nothing"
+    def _outcome(self, verb: str, planned: Plan, recorded: Recorded) -> str:
+        changes = "an earlier undo, which had changed" if recorded.run.is_undo else "the changes to"
+        what = f"{changes} {report.summary(planned.changes, self._project)}" if planned.changes else "nothing"
         return "\n".join([f"{verb} {what}.", *report.left_alone(planned, self._project)])
 
 

@@ -1,6 +1,7 @@
 """The user's home is closed, and tools have one of their own."""
 
 import os
+import sys
 
 import msgspec
 import pytest
@@ -195,6 +196,12 @@ async def test_a_package_cache_is_shared_and_stays_unchanged(make_box, world, pr
     assert await box.sh("cd ~/.cargo/registry/cache/index; touch b-1.crate; cat a-1.crate") == "crate"
     assert not await box.works("echo > ~/.cargo/registry/cache/index/a-1.crate")
     assert os.listdir(crate.parent) == [crate.name]
+
+
+@pytest.mark.typescript
+async def test_package_managers_do_not_look_for_their_own_updates(box):
+    command = f"npm config get update-notifier; {sys.executable} -m pip config get :env:.disable-pip-version-check"
+    assert await box.run(command) == "false\n1\n"
 
 
 async def test_our_docs_and_command_are_open(box):

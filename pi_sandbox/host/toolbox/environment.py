@@ -92,8 +92,8 @@ def without_credentials(
 
 
 def for_own_home(variables: dict[str, str], settings: HomeSettings, home: str, temp: str) -> dict[str, str]:
-    # Otherwise `git status` rewrites the index, and a run that only looked would have something to undo.
-    variables = {"GIT_OPTIONAL_LOCKS": "0"} | variables
+    # Or `npm test` and `pip list` would raise a question about the network, only to look for their own updates.
+    variables = {"NPM_CONFIG_UPDATE_NOTIFIER": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1"} | variables
     variables |= {"HOME": home, "TMPDIR": temp, "XDG_CACHE_HOME": f"{home}/.cache"}
     # Java takes the home folder from the user database.
     variables["MAVEN_OPTS"] = f"{variables.get('MAVEN_OPTS', '')} -Duser.home={home}".lstrip()
