@@ -102,6 +102,7 @@ def test_abort_and_shutdown(rig, do_source, granted):
         assert rpc.child.wait(15) == 0
     else:
         rpc.until(lambda record: record.get("message") == "= None")
+        rpc.until(lambda record: "Shutdown needs" in str(record))
         assert rpc.call({"type": "get_state"})["success"] and len(refusals(rpc)) == 2
 
 

@@ -301,7 +301,7 @@ async def test_unix_sockets_are_the_jails_own_or_allowed(online, raw_server, wor
 
 async def test_a_datagram_socket_of_the_jails_own_is_reached(online, mode):
     if mode != "namespaces" or kernel_abi() < UNIX_ABI:
-        pytest.skip("there are none in this jail")
+        pytest.skip("needs a namespace, and Landlock 9")
     source = """
         server, client = (socket(AF_UNIX, SOCK_DGRAM) for _ in range(2))
         server.bind("own"), client.connect("own"), client.send(b"first")

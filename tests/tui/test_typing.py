@@ -80,6 +80,7 @@ def test_pasted_text_is_no_command_unasked(rig, open_tty):
         tty.press("\r")
         tty.until(lambda count=count: len(rig.model.requests) == count)
         assert last_prompt(rig) == sent.replace("\r", "\n").rstrip()
+        tty.until(lambda count=count: tty.text.count("done") == count)
         tty.idle()
 
     tty.press(bracketed("!touch ran") + "\r")
