@@ -53,7 +53,9 @@ def test_resizing_repeats_and_loses_nothing(make_rig, open_tmux):
 
     for columns, rows in ((70, 24), (120, 24), (50, 16), (49, 40), (110, 20)):
         tmux("resize-window", "-x", str(columns), "-y", str(rows))
-        text = until(tmux, lambda text, width=columns: editor_fits(text, width) and re.findall(r"w\d+", text) == words)
+        text = until(
+            tmux, lambda text, width=columns: editor_fits(text, width) and re.findall(r"\bw\d+", text) == words
+        )
         assert (text.count("tools: "), len(re.findall("─+", text))) == (1, 2), text
 
 
