@@ -14,7 +14,6 @@ from pi_core.events import RULES
 from pi_sandbox.packages import programs
 from pi_sandbox.places import Places
 from pi_sandbox.removal import remove_tree
-from pi_sandbox.trust.plan import Plan
 
 ADAPTER = Path(__file__).resolve().parent.parent / "worker" / "node"
 # What the libraries are made from.
@@ -24,26 +23,25 @@ _CACHE_FORMAT = ("cache.cjs", "transpile.cjs")
 OLDEST_NODE = "20.3"
 
 
-def node_command(plan: Plan, places: Places, environ: Mapping[str, str]) -> tuple[list[str], list[Path]]:
-    """The worker's command line, and what it reads besides the extension. Raises UserError."""
+def node_command(name: str, folder: Path, places: Places) -> tuple[list[str], list[Path]]:
+    """The worker's command line, and what it reads besides the extension. `folder` is its cache. Raises UserError."""
     node = find_node(places)
     libraries = next((folder for folder in library_folders(places) if folder.is_dir()), None)
     if not node or not libraries:
         missing = "its libraries are not installed" if node else f"it needs Node {OLDEST_NODE} or later on PATH"
         raise UserError(
             f"it is TypeScript, and {missing}. {'Run' if node else 'Install Node and run'} "
-            f"`pi-sandbox setup typescript`, or do without it: `pi-sandbox extensions disable {plan.name}`."
+            f"`pi-sandbox setup typescript`, or do without it: `pi-sandbox extensions disable {name}`."
         )
-    folder = cache_folder(plan, places)
     _drop_other_versions(folder)
     settings = {"libraries": libraries, "cache": folder, "events": _event_table()}
     return [node, str(ADAPTER / "main.cjs"), msgspec.json.encode(settings, enc_hook=str).decode()], [ADAPTER, libraries]
 
 
-def cache_folder(plan: Plan, places: Places) -> Path:
+def cache_folder(digest: str, data_dir: Path, places: Places) -> Path:
     """For transpiled code. One per version, or a version could plant code for a later one with more permissions."""
-    version = _short_hash(f"{plan.digest} {_hash_of(RECIPE + _CACHE_FORMAT)}".encode())
-    return places.state / "transpiled" / _short_hash(os.fsencode(plan.data_dir)) / version
+    version = _short_hash(f"{digest} {_hash_of(RECIPE + _CACHE_FORMAT)}".encode())
+    return places.state / "transpiled" / _short_hash(os.fsencode(data_dir)) / version
 
 
 def _drop_other_versions(folder: Path) -> None:

@@ -31,7 +31,7 @@ class WorkerSetup:
         if plan.language == "typescript":
             from pi_sandbox.packages.node import cache_folder
 
-            self.folders = (*self.folders, cache_folder(plan, services.places))
+            self.folders = (*self.folders, cache_folder(plan.digest, plan.data_dir, services.places))
 
     def jail(self) -> ExtensionJail:
         services = self._services
@@ -53,7 +53,7 @@ class WorkerSetup:
         if self._plan.language == "typescript":
             from pi_sandbox.packages.node import node_command
 
-            node, extra_read = node_command(self._plan, self._services.places, self._services.environ)
+            node, extra_read = node_command(self._plan.name, self.folders[2], self._services.places)
         for folder in self.folders:
             folder.mkdir(0o700, parents=True, exist_ok=True)
         return worker_job(self.jail(), node, extra_read, extra_write=self.folders[2:])
