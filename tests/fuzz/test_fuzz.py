@@ -50,7 +50,8 @@ def test_the_targets_start_from_good_input():
         assert reply.stop_reason == "toolUse" and {"text", "thinking"} <= {block.type for block in reply.content}
     assert parsers.manifest(b"\0\0\1").timeout == 5
     assert network.look_up(b"") == "site.test"
-    assert network.opening(b"\2") == network.hello("site.test")
+    # In large pieces: byte by byte, a hello with a post-quantum key is past the limit on pieces.
+    assert network.opening(b"\2\0" + b"\x7f" * 100) == network.hello("site.test")
     assert not parsers.session(b"").damaged
 
 

@@ -72,6 +72,7 @@ def test_write_over_the_project_spares_what_others_obey(rig, no_gate):
     acts["point elsewhere"] = "with open('other/.git', 'w') as file: file.write('gitdir: /tmp')"
     acts["link"] = "os.link('.git/config', 'src/config')"
     results = attempt(rig, acts, "-e", "tools/other.py", permissions=["write:."])
+    assert (rig.project / "other/.git").read_text() == "gitdir: store\n"
     assert done(results) == ["README.md", "src/new.py", "vendor/lib/b.py", *["top.txt"] * (no_gate == "0")]
 
 

@@ -218,7 +218,7 @@ async def test_a_file_rewritten_alike_is_not_asked_about(make_box, project):
 
 
 async def test_a_background_command_does_not_keep_undo_from_earlier_runs(box, project, until):
-    await box.run("touch first; (until [ -e go ]; do sleep 0.01; done; touch log) > /dev/null 2>&1 &")
+    await box.run("touch first; (until [ -e go ]; do sleep 0.01; done; mkdir log) > /dev/null 2>&1 &")
     await box.run("touch second")
     await box.undo()
     write(project / "go", "")

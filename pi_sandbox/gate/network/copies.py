@@ -58,7 +58,8 @@ class Copies:
             raise failure(errno.ENOTSOCK)
         if status.st_ino in self._copies or not self._can_take:
             return status.st_ino, self._copies.get(status.st_ino)
-        process = os.pidfd_open(process_of(call))
+        # A Python built for old C libraries, such as conda's, has no os.pidfd_open.
+        process = libc.call("syscall", seccomp.number("pidfd_open"), process_of(call), 0)
         try:
             taken = libc.call("syscall", seccomp.number("pidfd_getfd"), process, signed(fd), 0)
         finally:
