@@ -27,6 +27,8 @@ _SUPPLIED = r"@(earendil-works|mariozechner)/pi-(ai|agent-core|coding-agent|tui)
 _QUIET = ("--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error", "--logs-max=0")
 # Whatever the user's .npmrc says. Packages ask for the newest Node, though most run on an older one.
 _INSTALL = ("--legacy-peer-deps", "--no-bin-links", "--no-install-links", "--no-global", "--no-engine-strict")
+# The lock file says where each package came from.
+_LOCK = ("--package-lock", "--lockfile-version=3")
 
 
 class _Needs(Struct, rename="camel"):
@@ -64,7 +66,7 @@ def add_dependencies(package: Path, needs: dict[str, dict[str, str]], stage: Pat
     work = stage / "npm-install"
     work.mkdir()
     (work / "package.json").write_text(json.dumps(needs))
-    _run(work, places, f"install the dependencies of {package.name}", "install", "--package-lock", *_INSTALL)
+    _run(work, places, f"install the dependencies of {package.name}", "install", *_LOCK, *_INSTALL)
     locked: dict[str, Any] = json.loads((work / "package-lock.json").read_bytes())["packages"]
     for path, entry in locked.items():
         if entry.get("link") or not entry.get("resolved", "https:").startswith(("https:", "http:")):

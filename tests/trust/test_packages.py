@@ -87,6 +87,21 @@ def test_a_dependency_on_the_users_own_files_is_refused(rig, registry, scheme, c
 
 
 @pytest.mark.typescript
+@pytest.mark.parametrize(("by", "settings"), [("package.json", "lockfile-version=1"), ("npm-shrinkwrap.json", "")])
+def test_no_dependency_of_a_dependency_is_the_users_archive(rig, registry, by, settings):
+    registry.publish("inner", "1.0.0", {"decoy": "decoy"})
+    (archive := rig.root / "inner.tgz").write_bytes(registry.pages.pop("/inner/-/1.0.0.tgz"))
+    needs = {"inner": f"file:{archive}" if by == "package.json" else "1.0.0"}
+    locked = {"": {"dependencies": needs}, "node_modules/inner": {"version": "1.0.0", "resolved": f"file:{archive}"}}
+    files = {} if by == "package.json" else {by: json.dumps({"lockfileVersion": 3, "packages": locked})}
+    registry.publish("outer", "1.0.0", files, dependencies=needs, _hasShrinkwrap=bool(files))
+    registry.publish("kit", "1.0.0", {"index.ts": ""}, dependencies={"outer": "1"})
+    write(rig.home / ".npmrc", f"registry={registry.url}\nfetch-retries=0\n{settings}\n")
+    code, _, err = rig.cli("install", "npm:kit", "--yes")
+    assert code == 1 and "in no registry" in err and not list(rig.agent.rglob("decoy"))
+
+
+@pytest.mark.typescript
 def test_git_and_path_dependencies_come_with_their_own_but_never_by_the_users_login(rig, registry, serve):  # noqa: F811
     def module(folder, code, **needs):
         write(folder / "index.js", f"module.exports = {code}")
