@@ -13,6 +13,7 @@ from pi_sandbox.access import repository
 from pi_sandbox.access.system_paths import PROGRAM_FOLDERS, program_rules
 from pi_sandbox.access.worker_jail import CODE_RANGE_MB, ExtensionJail, caps_of
 from pi_sandbox.kernel.paths import EXECUTE, Rule, grant_resolved, within, within_any
+from pi_sandbox.links import folder_left_by_link
 from pi_sandbox.packages import node
 from pi_sandbox.places import Places
 from pi_sandbox.trust.permissions import Refused
@@ -100,10 +101,11 @@ def _rules_and_path(name: str, program: str, jail: ExtensionJail, search: list[s
             raise UserError(f"Cannot run {name}: it leads out of the extension's folders. Grant run:{real} instead.")
         # What a package brings or installs is mostly a script for Node.
         installed = (plan.language == "typescript" and node.find_node(places)) or "/bin/sh"
-    elif os.path.dirname(program) not in PROGRAM_FOLDERS and _is_script(real):
+    elif folder_left_by_link(program, places) or (os.path.dirname(program) not in PROGRAM_FOLDERS and _is_script(real)):
         from pi_sandbox.access.server_jail import server_program
 
         # Such as npm under nvm. It needs its package and its interpreter, as a server does.
+        # A link that a jail could have made is likewise followed only to toolchains and grants.
         return server_program(program, search, jail)[1:]
     rules = program_rules(installed, places) + (grant_resolved(real, EXECUTE) if installed != program else [])
     return rules, list(dict.fromkeys([*PROGRAM_FOLDERS, os.path.dirname(installed), os.path.dirname(program)]))

@@ -12,7 +12,7 @@ from pi_sandbox.access.protected import Protected
 from pi_sandbox.access.system_paths import CONDA_TLS, PROGRAM_FOLDERS, program_rules
 from pi_sandbox.access.worker_jail import ExtensionJail
 from pi_sandbox.kernel.paths import EXECUTE, READ, Rule, within, within_any
-from pi_sandbox.links import first_jail_folder
+from pi_sandbox.links import SHARED_TEMP, first_jail_folder
 from pi_sandbox.places import Places
 
 _SHEBANG_BYTES = 256
@@ -72,7 +72,12 @@ def _installation(program: str, places: Places) -> Iterator[str]:
         if places.home.is_relative_to(prefix) or not (prefix / "bin").is_dir():
             continue
         if (prefix / "pyvenv.cfg").is_file():
-            yield str(prefix)
+            # `python -m venv .` makes a virtualenv of a folder that holds much else.
+            is_shared = places.project.is_relative_to(prefix) or str(prefix) in SHARED_TEMP
+            if is_shared or os.path.lexists(prefix / ".git"):
+                yield from (str(prefix / "pyvenv.cfg"), *_folders_of_code(prefix, places))
+            else:
+                yield str(prefix)
             if (python := prefix / "bin" / "python").is_symlink() and not within(os.path.realpath(python), prefix):
                 yield from _folders_of_code(Path(os.path.realpath(python)).parent.parent, places)
         elif prefix == real.parent.parent and real.parent.name == "bin":

@@ -1,7 +1,9 @@
 """`pi.exec` through the real command."""
 
+import os
 import shutil
 import subprocess
+import tempfile
 
 import psutil
 import pytest
@@ -95,7 +97,6 @@ def test_a_program_installs_and_runs_another_in_its_home(rig):
     assert results["itself"][1].endswith("/proc/self/cmdline\0")
 
 
-@needs_git
 def test_a_script_installed_as_npm_is_gets_its_package_and_its_interpreter(rig):
     prefix = rig.home / "versions/20"
     script(prefix / "bin/engine", 'exec sh "$@"')
@@ -108,6 +109,32 @@ def test_a_script_installed_as_npm_is_gets_its_package_and_its_interpreter(rig):
     assert attempt(rig, {"tool": running("tool")}, permissions=["run:tool"])["tool"][:2] == [1, "7"]
 
 
+@pytest.mark.parametrize("holds", ["the project", "another repository"])
+def test_a_virtualenv_made_in_a_folder_of_documents_opens_only_its_code(rig, holds):
+    prefix = rig.home / "work"
+    if holds == "the project":
+        rig.project = prefix / "app"
+    write(decoy := prefix / "app/decoy", "decoy")
+    write(prefix / (".git/HEAD" if holds == "another repository" else "README"), "")
+    write(prefix / "pyvenv.cfg", "1")
+    write(prefix / "lib/code", "2")
+    script(tool := prefix / "bin/tool", f"cat {prefix}/pyvenv.cfg {prefix}/lib/code {decoy}")
+    for more, shown in ([], "12"), ([f"read:{decoy}"], "12decoy"):
+        assert attempt(rig, {"tool": running(str(tool))}, permissions=[f"run:{tool}", *more])["tool"][1] == shown
+
+
+def test_a_link_that_a_jail_can_make_opens_no_folder_beside_the_program_it_leads_to(rig):
+    write(decoy := rig.home / "private/lib/decoy", "decoy")
+    (rig.home / "private/bin").mkdir()
+    real = shutil.copy(shutil.which("cat"), rig.home / "private/bin/cat")
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as shared:
+        os.symlink(real, link := f"{shared}/cat")
+        for program, is_read in (link, False), (str(real), True):
+            result = attempt(rig, {"cat": running(program, str(decoy))}, permissions=[f"run:{program}"])["cat"]
+            assert (result[1] == "decoy") == is_read
+
+
+@needs_git
 def test_git_status_and_diff_work_with_no_outside_settings(rig):
     repository(rig, rig.project)
     write(rig.project / "sub/a.txt", "two\n")
