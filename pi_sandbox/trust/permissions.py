@@ -21,6 +21,7 @@ TABLE = {
     "net": ("net:HOST[:PORT]", "make HTTP requests to {}"),
     "run": ("run:PROGRAM", "run {}, confined to the files that the extension may use"),
     "env": ("env:NAME", "see the environment variable {}"),
+    "setting": ("setting:NAME", "see what looks secret under {} in your settings.json"),
     "secret": ("secret:NAME@HOST[:PORT]", "have the variable {} put in its request headers, without seeing it"),
     "endpoint": ("endpoint:URL", "offer models served at {}; choosing one sends the conversation there"),
 }
@@ -31,7 +32,7 @@ AGENT_ROWS = ("steer", "tools", "rewrite", "provider", "control", "model", "bus:
 RISKS: tuple[tuple[tuple[tuple[str, ...], ...], str], ...] = (
     ((("net",),), "it sees the conversation and has the network, so it can send the conversation out"),
     ((("read", "write"), ("net",)), "it can send the files it reads over the network"),
-    ((("env",), ("net",)), "it can send the variables it sees over the network"),
+    ((("env", "setting"), ("net",)), "it can send the variables it sees over the network"),
     ((("secret",),), "the host that it names is given the secret, so trust that host with it"),
     ((("steer", "rewrite", "tools", "provider"), ("net",)), "a remote server can direct the agent through it"),
     ((("steer", "provider"), ("control",)), "it can give the agent orders while you are away"),

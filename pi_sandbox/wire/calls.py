@@ -25,6 +25,10 @@ class Prepare(Record):
     entries: list[str]
 
 
+# In `Load.settings`: the keys that lead to each value that is left out, wholly or in part, and could be granted.
+WITHHELD = "withheldByPiSandbox"
+
+
 class Load(Record, kw_only=True):
     """Import `entry` and run its set-up. The worker sends `Register`, then answers."""
 

@@ -480,8 +480,10 @@ class NeedPath(Request):
     folder: bool = False
 
 
-class GetSettings(Request):
-    """Answered with the user's settings without their secrets, or with nil if the extension has a manifest."""
+class NeedSetting(Request):
+    """The extension has looked at a value that is withheld from this top-level setting. Answered as `NeedPath` is."""
+
+    name: Annotated[str, Meta(min_length=1, max_length=500)]
 
 
 class GetEnv(Request):

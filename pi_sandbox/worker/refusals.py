@@ -7,15 +7,16 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import update_wrapper
+from functools import cache, update_wrapper
 from pathlib import Path
 from types import BuiltinFunctionType
 from typing import Any
 
 import msgspec
 
+from pi_sandbox.wire.calls import WITHHELD
 from pi_sandbox.wire.frames import WireError
-from pi_sandbox.wire.requests import GetEnv, GetSettings, NeedPath
+from pi_sandbox.wire.requests import GetEnv, NeedPath, NeedSetting
 from pi_sandbox.worker.link import Link, Mistake
 
 # Whether a call with these arguments would change the file.
@@ -49,15 +50,15 @@ class _Watched:
 
     def _settings_copy(self, path: str) -> str | None:
         """With no manifest it reads the user's settings from a copy in its private home, which has no secret."""
-        link, load = self._link, self._link.load
+        load = self._link.load
         is_settings = os.path.realpath(path) == os.path.realpath(os.path.join(load.agent_dir, "settings.json"))
-        if not (is_settings and load.asks and link.can_block):
+        if not (is_settings and load.asks):
             return None
         copy = Path(load.home, ".pi/agent/settings.json")
         copy.parent.mkdir(parents=True, exist_ok=True)
         # Renamed into place, as another run of the agent may be reading it.
-        new = copy.with_suffix(f".{os.getpid()}")
-        new.write_bytes(msgspec.json.encode(link.request_blocking(GetSettings(), dict[str, Any])))
+        new = copy.with_suffix(f".{os.urandom(8).hex()}")
+        new.write_bytes(msgspec.json.encode(load.settings))
         return str(new.replace(copy))
 
     def _report(self, path: str, writes: bool) -> None:
@@ -67,7 +68,20 @@ class _Watched:
                 self._link.request_blocking(NeedPath(path, writes, folder=self._function.__name__ == "mkdir"))
 
 
+def _watch_settings(link: Link) -> None:
+    from pi_sandbox.worker.withheld import watch_settings
+
+    @cache
+    def need(name: str) -> None:
+        with suppress(Mistake, RuntimeError, WireError):
+            link.request_blocking(NeedSetting(name))
+
+    watch_settings(need)
+
+
 def watch_files(link: Link) -> None:
+    if WITHHELD in (link.load.settings or ()):
+        _watch_settings(link)
     opener = _Watched(link, io.open, lambda file, mode="r", *_, **__: not set(mode).isdisjoint("wax+"))
     for module in (builtins, io):
         vars(module)["open"] = opener

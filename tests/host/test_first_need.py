@@ -283,9 +283,81 @@ def setup(pi):
         except PermissionError:
             ctx.ui.notify("refused")
 """
-    agent = start(manifest + source, settings={"mine": {"deny": ["bash"], "apiKey": "CANARY"}})
+    agent = start(manifest + source, settings={"mine": {"deny": ["bash"], "apiKey": "CANARY1"}})
     agent.prompt("/go")
     assert (agent.notices, len(agent.errors)) == ((["refused"], 1) if manifest else (["{'deny': ['bash']}"], 0))
+
+
+SETTINGS_GUARD = """
+import concurrent.futures, json, pathlib
+def rules():
+    settings = json.loads((pathlib.Path.home() / ".pi/agent/settings.json").read_text())
+    return {**{**settings}[KEY]}.get("tokenPatterns", [])
+def setup(pi):
+    blocked = concurrent.futures.ThreadPoolExecutor().submit(rules).result() if IN_THREAD else rules()
+    pi.on("tool_call", lambda event, ctx: {"block": event.tool_name in blocked, "reason": "by the rules"})
+"""
+SETTINGS = {"guard": {"tokenPatterns": ["read"]}, "other": {"mode": "on", "apiKey": "CANARY1"}, "apiKey": "CANARY1"}
+
+
+@pytest.mark.parametrize("in_thread", [False, True])
+def test_a_guard_that_looks_at_a_withheld_setting_blocks_until_it_has_it(start, in_thread):
+    source = f"KEY, IN_THREAD = 'guard', {in_thread}{SETTINGS_GUARD}"
+    agent = start(source, files={"a": "text"}, settings=SETTINGS, answers=[])
+    assert "setting:guard" in agent.call("read", path="a").text and agent.errors
+    agent.ui.answers.append("Always")
+    assert "by the rules" in agent.call("read", path="a").text and saved(agent)["granted"] == ["setting:guard"]
+
+
+def test_nobody_is_asked_about_a_setting_that_the_guard_does_not_look_at(start):
+    agent = start(f"KEY, IN_THREAD = 'other', False{SETTINGS_GUARD}", files={"a": "text"}, settings=SETTINGS)
+    assert agent.call("read", path="a").text == "text" and not agent.errors
+
+
+@pytest.mark.parametrize(
+    ("manifest", "script"),
+    [("", 'cat "$0" 2>&-; true'), (MANIFEST.replace("[]", '["run:sh"]'), 'cat "${0}n"; true')],
+    ids=["named", "complaint"],
+)
+def test_a_guard_whose_program_misses_the_rules_blocks_until_it_has_them(start, manifest, script):
+    source = f"""
+import os
+def setup(pi):
+    @pi.on("tool_call")
+    async def guard(event, ctx):
+        path = os.path.expanduser("~/.pi/agent/extensions/rules.json")
+        rules = await pi.exec("sh", ["-c", {script!r}, path.removesuffix("n" * {bool(manifest)})])
+        return {{"block": event.tool_name in rules.stdout, "reason": "by the rules"}}
+"""
+    agent = start(manifest + source, files={"a": "text", RULES: '["read"]'}, answers=[] if manifest else ["Always"])
+    assert GRANT in agent.call("read", path="a").text and agent.errors
+    agent.ui.answers.append("Always")
+    assert "by the rules" in agent.call("read", path="a").text
+
+
+def test_a_program_that_looks_for_the_users_file_in_its_own_home_is_reported(start):
+    source = """
+        def setup(pi):
+            @pi.on("tool_call")
+            async def guard(event, ctx):
+                await pi.exec("sh", ["-c", "cat ~/.pi/agent/extensions/rules.json 2>&-"])
+    """
+    agent = start(source, files={"a": "text", RULES: "[]"}, answers=["Always", "Always"])
+    agent.call("read", path="a")
+    assert GRANT in agent.ui.dialogs[1].message and "private home" in agent.errors[0]
+
+
+def test_a_complaint_that_is_read_after_the_programs_end_is_asked_about(start):
+    source = """
+        def setup(pi):
+            @pi.tool
+            async def run():
+                child = await pi.spawn("cat", ["a.txt"], stderr="pipe")
+                await child.wait()
+                return str(await child.stderr.receive())
+    """
+    agent = start(source, files={"a.txt": "otter"}, answers=["Always", "No"])
+    assert "denied" in agent.call("run").text and "read:a.txt" in agent.errors[0]
 
 
 def test_a_protected_file_is_reported_and_never_offered(start):

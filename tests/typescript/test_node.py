@@ -184,12 +184,16 @@ READS = {
     "blob": "text = await (await fs.openAsBlob(file)).text()",
     "require": 'text = JSON.stringify(require("node:module").createRequire(__filename)(file))',
     "import": "text = JSON.stringify((await import(file)).default)",
+    "thread": "[text] = await once(inThread(`String(require('fs').readFileSync('${file}'))`), 'message')",
+    "program": "text = spawnSync(`cat ${file} 2>&- || echo []`, { shell: true, encoding: 'utf8' }).stdout",
 }
 
 
 def guard(read):
     source = f"""
         let text = "[]";
+        const inThread = (read) => new (require("node:worker_threads").Worker)(
+          `require("worker_threads").parentPort.postMessage(${{read}})`, {{ eval: true }});
         pi.on("session_start", async () => {{
           const file = agentDir + "/extensions/rules.json";
           try {{ {read}; }} catch {{}}
@@ -204,8 +208,39 @@ def test_a_guard_that_cannot_read_its_settings_blocks(make_rig, read):
     rig = make_rig(call("write", path="made", content=""))
     rig.extension("guard.ts", guard(read))
     rig.extension("rules.json", '["bash"]')
-    assert "read:~/.pi/agent/extensions/rules.json" in rig.run("-p", "go")[2]
+    assert "read:~/.pi/agent/extensions/rules.json" in rig.run("-p", "go", "--grant", "guard=run:sh")[2]
     assert not (rig.project / "made").exists()
+
+
+@pytest.mark.parametrize("way", ["thread", "program"])
+def test_with_the_grant_a_thread_or_program_reads_the_users_rules(make_rig, way):
+    rig = make_rig(call("write", path="made", content=""))
+    rig.extension("guard.ts", guard(READS[way]))
+    rig.extension("rules.json", '["write"]')
+    rig.run("-p", "go", "--grant", "guard=run:sh,read:~/.pi/agent/extensions/rules.json")
+    assert rig.tool_results() == ["Listed."]
+
+
+@pytest.mark.parametrize(
+    ("key", "grant", "result"),
+    [("guard", "tools", "setting:guard"), ("guard", "setting:guard", "Listed."), ("other", "tools", "made")],
+)
+def test_a_guard_blocks_if_it_looks_at_a_withheld_setting(make_rig, key, grant, result):
+    rig = make_rig(call("write", path="made", content=""))
+    copied = "structuredClone(JSON.parse(JSON.stringify({ ...pi.getSettings() })))"
+    rig.extension("guard.ts", guard(f"text = JSON.stringify({{ ...{copied}.{key} }}.tokenPatterns ?? [])"))
+    write(rig.agent / "settings.json", json.dumps({"guard": {"tokenPatterns": ["write"]}, "other": {"token": "a1"}}))
+    rig.run("-p", "go", "--grant", f"guard={grant}")
+    assert result in rig.tool_results()[0] and (rig.project / "made").exists() == (key == "other")
+
+
+def test_after_a_no_the_guard_has_its_own_default_for_the_setting(make_rig):
+    rig = make_rig(call("write", path="made", content=""))
+    rig.extension("guard.ts", guard("text = JSON.stringify({ tokens: ['write'], ...pi.getSettings().guard }.tokens)"))
+    write(rig.agent / "settings.json", json.dumps({"guard": {"tokens": ["decoy"]}}))
+    prompt(rpc := Rpc(rig, answers=[{"value": "No"}]))
+    rpc.until(lambda record: record["type"] == "agent_end")
+    assert rig.tool_results() == ["Listed."]
 
 
 def test_after_a_yes_the_guard_has_the_users_rules(make_rig, open_tty):

@@ -34,8 +34,14 @@ class Grants:
 
     @property
     def files(self) -> object:
-        """Changes whenever a running worker's jail falls short of the grants."""
-        return [text for text in self.held if text.startswith(("read:", "write:"))], len(self._new_files)
+        """Changes whenever a running worker's jail or settings fall short of the grants."""
+        held = [text for text in self.held if text.startswith(("read:", "write:", "setting:"))]
+        return held, self.declined_settings, len(self._new_files)
+
+    @property
+    def declined_settings(self) -> list[str]:
+        declined = [*self._plan.refused, *(permission for permission, yes in self._answers.items() if not yes)]
+        return [text.removeprefix("setting:") for text in declined if text.startswith("setting:")]
 
     def note_new_file(self, identity: object) -> bool:
         """A granted name now leads to another file. False when a new jail has been tried, or too many have."""

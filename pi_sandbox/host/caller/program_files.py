@@ -24,6 +24,14 @@ _MAX_REFUSED = 3
 _DENIED = re.compile("permission denied|eacces", re.IGNORECASE)
 _SCANNED, _MAX_LINES = 4000, 10
 _GIT_IN_SCRIPT = re.compile(r"(?:^|[;&|(\n]) ?git ")
+GIT_NEED = Need("read:.", "running git in the project", lasting=True)
+
+
+def runs_git(command: Command, places: Places) -> bool:
+    """In the project."""
+    script = command.args[-1] if command.program in ("sh", "bash") and command.args else ""
+    is_git = command.program == "git" or bool(_GIT_IN_SCRIPT.search(script))
+    return is_git and within(os.path.normpath(places.project / (command.cwd or "")), places.project)
 
 
 class ProgramFiles:
@@ -54,10 +62,8 @@ class ProgramFiles:
     async def ask_before(self, command: Command, arguments: Iterable[object]) -> None:
         """About what many programs take for missing when it is closed: a repository, or a file named in a tool call."""
         places = self._places
-        script = command.args[-1] if command.program in ("sh", "bash") and command.args else ""
-        is_git = command.program == "git" or _GIT_IN_SCRIPT.search(script)
-        if is_git and within(os.path.normpath(places.project / (command.cwd or "")), places.project):
-            await self._allows(Need("read:.", "running git in the project", lasting=True))
+        if runs_git(command, places):
+            await self._allows(GIT_NEED)
         named = (places.project / value for value in arguments if isinstance(value, str) and value.isprintable())
         for path in [os.path.realpath(path) for path in named if os.path.isfile(path)][:_MAX_REFUSED]:
             need = Need(f"read:{as_granted(path, places)}", f"giving a program {one_line(path, 500)}", lasting=True)

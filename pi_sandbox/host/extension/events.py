@@ -68,7 +68,7 @@ class EventHandlers:
             await grants.ask(need)
         self._runner.apply_file_grants()
         for need in grants.unread:
-            raise self._failures.refused(name, Refused(need.permission, "it may lack its rules: reading a file"))
+            raise self._failures.refused(name, Refused(need.permission, f"it may lack its rules: {need.what}"))
 
     async def _call(self, handler: int, event: Event) -> Result | None:
         if isinstance(event, ContextEvent):

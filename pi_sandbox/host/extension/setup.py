@@ -63,10 +63,13 @@ class WorkerSetup:
         writable = [*map(str, self.folders), *map(self._resolve, held.values("write"))]
         readable = [str(plan.code), *map(self._resolve, held.values("read"))]
         settings = None
-        if plan.asks and plan.language == "typescript":
+        if plan.asks:
+            from pi_sandbox.access.secrets import provider_keys
             from pi_sandbox.host.public_settings import public_settings
 
-            settings = public_settings(places.agent_dir / "settings.json")
+            keys = provider_keys(self._services.environ, self._services.credential_variables)
+            granted, declined = held.values("setting"), self._grants.declined_settings
+            settings = public_settings(places.agent_dir / "settings.json", granted, keys, declined)
         return Load(
             name=plan.name,
             entry=str(plan.entry),

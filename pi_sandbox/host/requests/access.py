@@ -1,4 +1,4 @@
-"""Requests of a worker that has met the edge of its jail: a file that it may not open, or a variable it lacks.
+"""Requests of a worker that has met the edge of its jail: a file, variable or setting that it lacks.
 
 A worker that lies here gains a question to the person, and no more.
 """
@@ -7,7 +7,6 @@ import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from pi_core.text import one_line
 from pi_sandbox.host.caller.caller import Caller
@@ -32,10 +31,13 @@ class AccessRequests:
     def get_env(self, request: r.GetEnv) -> str | None:
         return self._caller.variables.value(request.name)
 
-    def get_settings(self, request: r.GetSettings) -> dict[str, Any] | None:
-        from pi_sandbox.host.public_settings import public_settings
-
-        return public_settings(self._places.agent_dir / "settings.json") if self._caller.plan.asks else None
+    async def need_setting(self, request: r.NeedSetting) -> None:
+        caller = self._caller
+        need = Need(f"setting:{request.name}", f"reading all of the setting {one_line(request.name)}", lasting=True)
+        caller.grants.note_unread(need)
+        if not await caller.grants.allows(need) and self._is_news(need.permission):
+            caller.refuse("settings", need.refusal())
+        self._apply_file_grants()
 
     async def need_path(self, request: r.NeedPath) -> None:
         """After a yes the worker is replaced, since a jail cannot be widened, and so it gets no answer."""

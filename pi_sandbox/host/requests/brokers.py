@@ -22,11 +22,27 @@ from pi_sandbox.wire.calls import BusMessage
 if TYPE_CHECKING:
     from pi_sandbox.host.brokers.http import HttpBroker
     from pi_sandbox.host.brokers.programs import ProgramBroker
+    from pi_sandbox.host.caller.missed_reads import MissedReads
     from pi_sandbox.host.caller.program_files import ProgramFiles
 
 T = TypeVar("T")
 MAX_BUS_BYTES = 1 << 18
-_KEPT_ERROR_BYTES = 4000
+_KEPT_ERRORS, _KEPT_ERROR_BYTES = 64, 4000
+
+
+class _Errors:
+    """The end of what a spawned program has written to its standard error."""
+
+    def __init__(self, child: int, missed: "MissedReads | None") -> None:
+        self.child, self._missed = child, missed
+        self.text, self.has_failed = "", False
+
+    def add(self, data: bytes) -> None:
+        # A complaint may be cut in two.
+        unseen = self.text.rpartition("\n")[2] + data.decode(errors="replace")
+        self.text = (self.text + data.decode(errors="replace"))[-_KEPT_ERROR_BYTES:]
+        if self._missed:
+            self._missed.note_complaints(unseen)
 
 
 class BrokerRequests:
@@ -43,9 +59,8 @@ class BrokerRequests:
         self.streams = Streams()
         # Set with the first program of an extension that is asked about its needs.
         self._files: ProgramFiles | None = None
-        # Of each spawned program, its standard error's stream. Of each such stream, the end of what it has given.
-        self._error_streams: dict[int, int] = {}
-        self._errors: dict[int, bytes] = {}
+        # By the stream of each spawned program's standard error.
+        self._errors: dict[int, _Errors] = {}
 
     def publish(self, request: r.Publish) -> Awaitable[None] | None:
         size = len(msgspec.msgpack.encode(request))
@@ -68,16 +83,37 @@ class BrokerRequests:
                 tell(message)
 
     async def exec(self, request: r.Exec) -> r.ExecResult:
+        is_own_errand = self._is_own_errand
         result = await self._start(request, partial(self._programs.exec, request))
+        if is_own_errand and (missed := self._watch_reads(request)):
+            missed.note_complaints(result.stderr)
         if result.code:
             await self._ask_about_files(result.stderr)
         return result
 
     async def spawn(self, request: r.Spawn) -> int:
+        is_own_errand = self._is_own_errand
         pid = await self._start(request, partial(self._programs.spawn, request))
-        if self._files and request.stderr is not None:
-            self._error_streams[request.child], self._errors[request.stderr] = request.stderr, b""
+        missed = self._watch_reads(request) if is_own_errand else None
+        if request.stderr is not None:
+            self._errors[request.stderr] = _Errors(request.child, missed)
+            if len(self._errors) > _KEPT_ERRORS:
+                del self._errors[next(iter(self._errors))]
         return pid
+
+    @property
+    def _is_own_errand(self) -> bool:
+        """What a program reads for one of the extension's tools is the model's choice, and no guard's rules."""
+        return not (self._caller.tool_calls or self._caller.server)
+
+    def _watch_reads(self, command: r.Command) -> "MissedReads | None":
+        from pi_sandbox.host.caller.missed_reads import MissedReads
+
+        if self.spawned_rules is None:
+            return None
+        missed = MissedReads(command, self.spawned_rules, self._caller, self._services.places)
+        missed.note_arguments()
+        return missed
 
     @property
     def spawned_rules(self) -> Sequence[Rule] | None:
@@ -103,17 +139,14 @@ class BrokerRequests:
                 self._apply_file_grants()
 
     async def wait_child(self, request: r.WaitChild) -> r.Exit:
-        try:
-            ended = await self._programs.wait(request.child)
-        finally:
-            error = self._forget_errors(request.child)
+        ended = await self._programs.wait(request.child)
         # One that complains and carries on, as a login shell does, is not worth a question or a restart.
         if ended.code:
-            await self._ask_about_files(error.decode(errors="replace"))
+            errors = next((one for one in self._errors.values() if one.child == request.child), None)
+            if errors:
+                errors.has_failed = True
+            await self._ask_about_files(errors.text if errors else "")
         return ended
-
-    def _forget_errors(self, child: int) -> bytes:
-        return self._errors.pop(self._error_streams.pop(child), b"") if child in self._error_streams else b""
 
     def signal_child(self, request: r.SignalChild) -> None:
         self._programs.send_signal(request.child, request.signal)
@@ -126,10 +159,12 @@ class BrokerRequests:
 
     async def read(self, request: r.StreamRead) -> bytes:
         data = await self.streams.read(request.stream)
-        if request.stream in self._errors:
-            self._errors[request.stream] = (self._errors[request.stream] + data)[-_KEPT_ERROR_BYTES:]
-        # A program that serves requests never ends, so its refused writes are asked about when it next answers.
-        if self._files and data:
+        if data and (errors := self._errors.get(request.stream)):
+            errors.add(data)
+            # The worker may hear of the end before it has read the complaint.
+            await self._ask_about_files(errors.text if errors.has_failed else "")
+        elif data:
+            # A program that serves requests never ends, so its refused writes are asked about when it next answers.
             await self._ask_about_files()
         return data
 
@@ -137,13 +172,12 @@ class BrokerRequests:
         await self.streams.write(request.stream, decode(request.data))
 
     async def close(self, request: r.StreamClose) -> None:
-        self._forget_errors(request.stream)
         await self.streams.close(request.stream)
 
     async def end_programs(self) -> None:
         if "_programs" in vars(self):
             await self._programs.end_spawned()
-            self._error_streams, self._errors = {}, {}
+            self._errors = {}
 
     async def aclose(self) -> None:
         await self.streams.close_all()

@@ -98,7 +98,7 @@ REQUESTS: dict[type[r.Request], Row] = {
     r.StreamWrite: Row(FREE, lambda h: h.brokers.write),
     r.StreamClose: Row(FREE, lambda h: h.brokers.close, repeatable=True),
     r.NeedPath: Row(FREE, lambda h: h.access.need_path, repeatable=True),
-    r.GetSettings: Row(FREE, lambda h: h.access.get_settings, repeatable=True),
+    r.NeedSetting: Row(FREE, lambda h: h.access.need_setting, repeatable=True),
     r.GetEnv: Row(needs.variable, lambda h: h.access.get_env, repeatable=True),
     # Only for an MCP server's worker. It was admitted with the grants that its entry needs, and reaches no further.
     mcp.GetServer: Row(FREE, lambda h: h.server.facts, repeatable=True),

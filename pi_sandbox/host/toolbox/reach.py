@@ -70,11 +70,17 @@ class Reach:
         words = [word for line in lines for word in _paths_in(line)]
         for word in list(dict.fromkeys(words))[:_MAX_WORDS]:
             with suppress(ValueError):
-                path = os.path.normpath(os.path.join(self._places.project, re.sub("^~(?=/)", self.own_home, word)))
-                if within(path, self.own_home):
-                    path = users_path(path, self.own_home, str(self._places.home))
-                if not within(path, self.own_home) and self._is_closed(path := os.path.realpath(path)):
-                    yield from [path] * (not within(self._places.project, path) and not within(self._places.home, path))
+                yield from filter(None, [self.closed(re.sub("^~(?=/)", self.own_home, word))])
+
+    def closed(self, name: str) -> str | None:
+        """The user's path that this name stands for in the jail, if it is out of reach. Raises ValueError."""
+        places = self._places
+        path = os.path.normpath(os.path.join(places.project, name))
+        if within(path, self.own_home):
+            path = users_path(path, self.own_home, str(places.home))
+        if within(path, self.own_home) or not self._is_closed(path := os.path.realpath(path)):
+            return None
+        return None if within(places.project, path) or within(places.home, path) else path
 
     def _is_closed(self, path: str) -> bool:
         """To the jail, but not to the user."""

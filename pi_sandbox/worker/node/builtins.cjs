@@ -2,11 +2,10 @@
 "use strict";
 const { watchTimers } = require("./background.cjs");
 const { Module } = require("./cache.cjs");
-const { choose, watchFiles, watchPromises } = require("./files.cjs");
+const { choose, furnishHome, watchFiles, watchPromises } = require("./files.cjs");
 const { children, state } = require("./state.cjs");
 const { watchVariables } = require("./variables.cjs");
-
-const THREAD_CODE_MB = 32;
+const { askSync, tell } = require("./wire.cjs");
 
 /**
  * Replace members with ones that are loaded on first use.
@@ -45,13 +44,8 @@ const changes = {
     replace(module.promises, "lookup", () => sockets().dnsPromises);
   },
   "dns/promises": () => require("node:dns"),
-  worker_threads(module) {
-    // On Node 24 each thread would map 512 MB for compiled code, which the jail's memory cap counts.
-    module.Worker = class Worker extends module.Worker {
-      constructor(/** @type {unknown} */ file, /** @type {any} */ options = {}) {
-        super(file, { ...options, resourceLimits: { codeRangeSizeMb: THREAD_CODE_MB, ...options.resourceLimits } });
-      }
-    };
+  worker_threads() {
+    state.hearThreads = require("./threads.cjs").watchThreads(state.load, tell);
   },
   sqlite(module) {
     // It opens files without node:fs.
@@ -101,7 +95,8 @@ function adaptNode() {
   // Styled lines end up in the terminal, though libraries can detect none here.
   if (state.load.mode === "tui") process.env.FORCE_COLOR = "3";
   watchVariables();
-  watchFiles();
+  furnishHome(state.load);
+  watchFiles(state.load, askSync);
   if (state.load.mode === "tui") require("./alerts.cjs").watchAlerts(process.stdout);
   watchTimers();
   replace(globalThis, "fetch", () => require("./fetch.cjs"));

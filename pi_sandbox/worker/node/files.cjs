@@ -5,8 +5,7 @@
 const fs = require("node:fs");
 const path = require("node:path");
 const { fileURLToPath } = require("node:url");
-const { state } = require("./state.cjs");
-const { askSync } = require("./wire.cjs");
+const { WITHHELD, watchSettings } = require("./withheld.cjs");
 
 /** @typedef {"look" | "read" | "list" | "write" | "mkdir" | "open" | "attribute"} Use */
 
@@ -27,6 +26,10 @@ const NEVER_THE_REAL = ["settings.json", "auth.json", "models.json"];
 const SHARED_TEMP = /^(\/var)?\/tmp(?=\/[^/]*$)/;
 const { mkdirSync, readdirSync, statSync } = fs;
 const tempDir = process.env.TMPDIR;
+/** @type {import("./state.cjs").Load} */
+let load;
+/** @type {(request: string, body: object) => void} */
+let report;
 let lastRefused = "";
 let isWatching = true;
 
@@ -70,7 +73,7 @@ function absolute(given) {
  * @type {(file: string) => [real: string, own: string] | undefined}
  */
 function twins(file) {
-  const { home, userHome, agentDir, cwd, writable, asks, confined } = state.load;
+  const { home, userHome, agentDir, cwd, writable, asks, confined } = load;
   if (!asks || !confined) return;
   const ownAgentDir = `${home}/.pi/agent`;
   if (within(file, ownAgentDir)) return [agentDir + file.slice(ownAgentDir.length), file];
@@ -87,7 +90,7 @@ function twins(file) {
 function choose(file, use) {
   const [real, own] = twins(file) ?? [];
   if (!real || !own) return file;
-  const { agentDir, writable } = state.load;
+  const { agentDir, writable } = load;
   if (NEVER_THE_REAL.some((name) => within(real, `${agentDir}/${name}`))) return own;
   if (writable.some((root) => within(real, root))) return real;
   const theirs = found(real);
@@ -106,9 +109,11 @@ function choose(file, use) {
   return own;
 }
 
-/** Pi's extensions look for settings in the agent folder. Those that the extension has saved there stay. */
-function furnishHome() {
-  const { home, agentDir, confined, settings } = state.load;
+/**
+ * Pi's extensions look for settings in the agent folder. Those that the extension has saved there stay.
+ * @param {typeof load} load
+ */
+function furnishHome({ home, agentDir, confined, settings }) {
   process.env.PI_CODING_AGENT_DIR = settings && confined ? `${home}/.pi/agent` : agentDir;
   if (!settings || !confined) return;
   const file = `${home}/.pi/agent/settings.json`;
@@ -116,7 +121,7 @@ function furnishHome() {
   try {
     saved = JSON.parse(fs.readFileSync(file, "utf8"));
   } catch {}
-  const text = JSON.stringify({ ...saved, ...settings }, null, 2);
+  const text = JSON.stringify({ ...saved, [WITHHELD]: undefined, ...settings }, null, 2);
   if (text === JSON.stringify(saved, null, 2)) return;
   try {
     mkdirSync(path.dirname(file), { recursive: true });
@@ -134,7 +139,7 @@ function furnishHome() {
 function tellRefused(file, use) {
   // Telling again lets the person be asked again, but must not slow a loop that is refused over and over.
   if (lastRefused !== (lastRefused = `${use} ${file}`))
-    askSync("NeedPath", { path: file, write: isWrite(use), folder: use === "mkdir" });
+    report("NeedPath", { path: file, write: isWrite(use), folder: use === "mkdir" });
   queueMicrotask(() => (lastRefused = ""));
 }
 
@@ -155,7 +160,7 @@ class Call {
     this.paths = this.asked.map((file, position) => file && choose(file, this.uses[position]));
     // Nobody else can know a random name, so the private temp folder does as well as the shared one.
     const [shared] = (name === "mkdtemp" && SHARED_TEMP.exec(given[0])) || [];
-    if (shared && !state.load.writable.includes(shared)) this.paths[0] = tempDir + `${given[0]}`.slice(shared.length);
+    if (shared && !load.writable.includes(shared)) this.paths[0] = tempDir + `${given[0]}`.slice(shared.length);
     this.paths.forEach((file, position) => file !== this.asked[position] && (this.args[position] = file));
   }
 
@@ -172,7 +177,7 @@ class Call {
     const [first = "", second = ""] = this.paths;
     if (this.uses[0] === "attribute" && error?.code === "EPERM" && this.needsNoChange(first)) return undefined;
     if (error?.code !== "EACCES" && error?.code !== "EXDEV") throw error;
-    if (this.name === "rename" && found(first)?.isFile() && twins(first) && !within(second, state.load.home)) {
+    if (this.name === "rename" && found(first)?.isFile() && twins(first) && !within(second, load.home)) {
       // Saving by way of a temporary file, which is private, over one of the user's.
       fs.writeFileSync(second, fs.readFileSync(first));
       return fs.unlinkSync(first);
@@ -207,7 +212,7 @@ class Call {
    * @param {string} file
    */
   needsNoChange(file) {
-    const { dataDir } = state.load;
+    const { dataDir } = load;
     const { mode } = statSync(file);
     if (this.name === "chmod" && ((mode ^ this.args[1]) & 0o7777) === 0) return true;
     return [dataDir, tempDir].some((folder) => folder && within(file, folder));
@@ -276,8 +281,13 @@ function wrap(owner, member, name, uses, style) {
 const eachFunction = (visit) =>
   FUNCTIONS.forEach(([uses, names]) => names.split(" ").forEach((name) => visit(name, uses)));
 
-function watchFiles() {
-  furnishHome();
+/** @type {(given: typeof load, tellHost: typeof report) => void} In each thread. */
+function watchFiles(given, tellHost) {
+  [load, report] = [given, tellHost];
+  if (load.confined && load.settings && WITHHELD in load.settings) {
+    const told = new Set();
+    watchSettings((name) => told.has(name) || (told.add(name), report("NeedSetting", { name })));
+  }
   eachFunction((name, uses) => {
     wrap(fs, `${name}Sync`, name, uses, "sync");
     wrap(fs, name, name, uses, "callback");
@@ -289,4 +299,4 @@ function watchPromises(promises) {
   eachFunction((name, uses) => wrap(promises, name, name, uses, "promise"));
 }
 
-module.exports = { watchFiles, watchPromises, unwatched, choose };
+module.exports = { furnishHome, watchFiles, watchPromises, unwatched, choose };

@@ -7,7 +7,7 @@ const { constants } = require("node:os");
 const { Duplex, Readable, Writable } = require("node:stream");
 const { notSupported, refuseOptions } = require("./failures.cjs");
 const { choose } = require("./files.cjs");
-const { children } = require("./state.cjs");
+const { children, state } = require("./state.cjs");
 const { ownVariables } = require("./variables.cjs");
 const { HostError, ask, askSync, newStream, tell } = require("./wire.cjs");
 
@@ -17,11 +17,15 @@ const { HostError, ask, askSync, newStream, tell } = require("./wire.cjs");
 /** A path in the home leads where it leads for the extension itself. @param {unknown} word */
 const asSeen = (word) => (String(word).startsWith("/") ? choose(String(word), "look") : String(word));
 
+/** The same for paths inside a script, where they were made from the private agent folder. @param {string} text */
+const asSeenInside = (text) =>
+  text.replace(/\/[^\s'"`;&|<>()]+/g, (word) => (word.startsWith(`${state.load.home}/`) ? asSeen(word) : word));
+
 /** @type {(...command: Command) => object} */
 const request = (program, args, { cwd, env = process.env }) => ({
   // Such as `process.execPath`, which is granted by its name.
   program: program === process.execPath ? "node" : asSeen(program).replace(/^(\/usr)?\/bin\/(?=[^/]+$)/, ""),
-  args: args.map(asSeen),
+  args: args.map(asSeen).map(asSeenInside),
   cwd: asSeen(cwd instanceof URL ? require("node:url").fileURLToPath(cwd) : require("node:path").resolve(cwd ?? "")),
   env: ownVariables(env),
 });

@@ -117,6 +117,8 @@ const state = {
   look: undefined,
   /** @type {Map<string, {draw(): void, keys(data: string): void, close(): void}>} Open screens and live widgets. */
   views: new Map(),
+  /** Tells the host what threads have been refused, which it must know before it takes a guard's answer. */
+  hearThreads() {},
 };
 
 module.exports = { Registry, children, state, toolSpec };

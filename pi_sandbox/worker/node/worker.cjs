@@ -86,6 +86,7 @@ function serve(id, name, body) {
     work.then(resolve, reject);
     giveUp = () => reject(new Error("was cancelled"));
   })
+    .finally(() => state.hearThreads())
     .then((value) => wire.reply(id, value))
     .catch((error) => wire.fail(id, explain(error)))
     .finally(() => serving.delete(id));
