@@ -7,6 +7,7 @@ import json
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -218,4 +219,6 @@ trailer<</Root 1 0 R>>
 
 def test_docparser(package):
     write(package("pi-docparser", call("document_parse", path="a.pdf", ocr="off")).rig.project / "a.pdf", PDF)
-    assert "Otters hold hands" in package.start().results()[0]
+    (parsed,) = package.start().results()
+    copy = re.search(r"Use this copy: (\S+)\]", parsed)[1]
+    assert "Otters hold hands" in parsed and "Otters hold hands" in Path(copy).read_text()

@@ -74,7 +74,8 @@ class SandboxedExtension:
     @property
     def tools(self) -> Mapping[str, Tool]:
         specs = self.caller.registrations.tools.items()
-        return {name: ExtensionTool(spec, self.caller, self._channel, self._tool_seconds) for name, spec in specs}
+        shared = (self.caller, self._channel, self._tool_seconds, self.setup.temp_dir)
+        return {name: ExtensionTool(spec, *shared) for name, spec in specs}
 
     @property
     def commands(self) -> Mapping[str, CommandSpec]:

@@ -25,9 +25,9 @@ _numbers = count()
 class WorkerSetup:
     def __init__(self, plan: Plan, grants: Grants, services: Services, ui: Ui) -> None:
         self._plan, self._grants, self._services, self._ui = plan, grants, services, ui
-        self._temp_dir = services.scratch / str(next(_numbers))
+        self.temp_dir = services.scratch / str(next(_numbers))
         # All that it may write without a grant.
-        self.folders: Sequence[Path] = (plan.data_dir, self._temp_dir)
+        self.folders: Sequence[Path] = (plan.data_dir, self.temp_dir)
         if plan.language == "typescript":
             from pi_sandbox.packages.node import cache_folder
 
@@ -39,7 +39,7 @@ class WorkerSetup:
             replace(self._plan, permissions=self._grants.held),
             services.places,
             services.limits,
-            self._temp_dir,
+            self.temp_dir,
             services.environ,
             services.unconfined,
             services.credential_variables,
@@ -92,10 +92,10 @@ class WorkerSetup:
     def discard_temp_dir(self, work: Work) -> None:
         """Or each reload would leave one behind until the end of the run, which removes them all."""
         with suppress(OSError):
-            self._temp_dir.rmdir()
+            self.temp_dir.rmdir()
         with suppress(OSError):
             # Renamed first, since a restart makes it anew.
-            old = self._temp_dir.rename(f"{self._temp_dir}-{next(_numbers)}")
+            old = self.temp_dir.rename(f"{self.temp_dir}-{next(_numbers)}")
             work.spawn(anyio.to_thread.run_sync, remove_tree, old)
 
     def _resolve(self, granted: str) -> str:
