@@ -335,6 +335,17 @@ def setup(pi):
     assert "by the rules" in agent.call("read", path="a").text
 
 
+def test_a_hidden_file_in_the_call_that_a_guards_program_checks_is_no_rule(start):
+    source = """
+        def setup(pi):
+            @pi.on("tool_call")
+            async def guard(event, ctx):
+                await pi.exec("echo", [event.input["path"]])
+    """
+    agent = start(source, files={".gitignore": "text"}, answers=["Always"])
+    assert agent.call("read", path=".gitignore").text == "text" and len(agent.ui.dialogs) == 1
+
+
 def test_a_program_that_looks_for_the_users_file_in_its_own_home_is_reported(start):
     source = """
         def setup(pi):

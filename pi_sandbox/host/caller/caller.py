@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from pi_core.events import Event
 from pi_core.tool import Progress
 from pi_core.ui import Ui
 from pi_core.updates import Update
@@ -50,6 +51,8 @@ class Caller:
         self.registrations = Registrations(self.grants, self.reporter, is_own=plan.own)
         self.variables = Variables(services.environ, services.credential_variables)
         self.tool_calls: dict[str, RunningCall] = {}
+        # The events that its guards are deciding about.
+        self.guarded: list[Event] = []
         self.server: ServerState | None = None
         if plan.server:
             from pi_sandbox.host.caller.program_files import ProgramFiles

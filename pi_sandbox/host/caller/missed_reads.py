@@ -33,10 +33,12 @@ class MissedReads:
         command, places, home = self._command, self._places, str(self._caller.plan.home)
         if runs_git(command, places):
             self._caller.grants.note_unread(GIT_NEED)
+        checked = str([event for event in self._caller.guarded if event.type in ("tool_call", "user_bash")])
         words = [*command.args[:_MAX_WORDS], *re.findall(r"""[^\s'"`;&|<>()=]+""", self._text)[:_MAX_WORDS]]
         for word in dict.fromkeys(filter(str.isprintable, words)):
             named = os.path.join(places.project, command.cwd or "", re.sub(r"^(~|\$HOME|\$\{HOME\})(?=/)", home, word))
-            if "/." not in named:
+            # A guard may hand the call to a program that checks it. Pi's own folders count even so.
+            if "/." not in named or (word in checked and not ("/.pi/" in named or within(named, places.agent_dir))):
                 continue
             if not (path := self._reach.closed(named)):
                 self._report_other_home(os.path.normpath(named))

@@ -55,7 +55,11 @@ class EventHandlers:
         """A guard that could not read a file may lack its rules, so it blocks until a person has decided."""
         while True:
             await self._settle_unread(event.type)
-            result, answerer = await self._call(handler, event), self._runner.process
+            self._caller.guarded.append(event)
+            try:
+                result, answerer = await self._call(handler, event), self._runner.process
+            finally:
+                self._caller.guarded.remove(event)
             await self._settle_unread(event.type)
             if not (answerer and answerer.replaced):
                 return result
