@@ -9,7 +9,7 @@ import errno
 import os
 import signal
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import cache
 from typing import TYPE_CHECKING
@@ -47,7 +47,6 @@ _UNATTENDED = {
 _GIT_EDITORS = {b"core.editor": b"true", b"sequence.editor": rb'sh -c "$(git var GIT_EDITOR) \"\$@\"" -'}
 
 
-@cache
 def _unattended_environment(shell: str) -> dict[bytes, bytes]:
     # Without SHELL, as in CI and containers, bash looks the user up at every start.
     environ = {b"SHELL": os.fsencode(shell), **os.environb, **_UNATTENDED}
@@ -196,16 +195,8 @@ async def run_shell(
     return process.returncode if process.returncode >= 0 else 128 - process.returncode
 
 
-async def bash(
-    arguments: BashInput, shell: str, prefix: str | None, variables: Mapping[str, str], progress: Progress
-) -> ToolResult:
-    """The bash tool, in this process's working folder and environment. An empty one of `variables` is unset."""
-    environ = dict(_unattended_environment(shell))
-    for name, value in variables.items():
-        if value:
-            environ[name.encode()] = os.fsencode(value)
-        else:
-            environ.pop(name.encode(), None)
+async def bash(arguments: BashInput, shell: str, prefix: str | None, progress: Progress) -> ToolResult:
+    """The bash tool, in this process's working folder and environment."""
     loop = asyncio.get_running_loop()
     command = f"{prefix}\n{arguments['command']}" if prefix else arguments["command"]
     output = Output()
@@ -223,7 +214,7 @@ async def bash(
 
     try:
         async with timeouts.after(arguments.get("timeout")):
-            code = await run_shell(command, None, shell, add, environ)
+            code = await run_shell(command, None, shell, add, _unattended_environment(shell))
     except TimeoutError:
         return output.result(failure=f"Command timed out after {arguments['timeout']:g} seconds")
     except UserError as error:

@@ -83,13 +83,14 @@ class Server(Peer):
         arguments: Any = run.arguments
         if run.tool != "bash":
             return await self._files.change(run.tool, arguments)
+        os.environ.update(run.variables)
+        for name in (name for name, value in run.variables.items() if not value):
+            del os.environ[name]
         program, prefix = shell.find_shell(self._setup.shell_path), self._setup.command_prefix
         if most := self._setup.limits.seconds:
             arguments["timeout"] = min(most, arguments.get("timeout", most))
         try:
-            return await shell.bash(
-                arguments, program, prefix, run.variables, lambda part: self.tell(Report(run.number, part))
-            )
+            return await shell.bash(arguments, program, prefix, lambda part: self.tell(Report(run.number, part)))
         finally:
             if not self._is_retired:
                 self._reap()
