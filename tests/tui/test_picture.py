@@ -8,10 +8,10 @@ from PIL import Image, ImageDraw, ImageFont
 from rig import write
 
 BACKGROUND, FOREGROUND = "#16191d", "#dfe3e8"
-GATE = """
+GUARD = """
 def setup(pi):
     @pi.on("tool_call")
-    async def gate(event, ctx):
+    async def confirm_push(event, ctx):
         command = event.input.get("command", "")
         if "git push" in command and not await ctx.ui.confirm("Push to the remote?", command):
             return {"block": True, "reason": "Declined"}
@@ -44,7 +44,7 @@ def test_the_pictured_scene(make_rig, open_tty):
     rig = make_rig(*REPLIES)
     rig.project = shutil.move(rig.project, rig.home / "shop")
     rig.env["COLORTERM"] = "truecolor"
-    rig.extension("gate.py", GATE)
+    rig.extension("confirm_push.py", GUARD)
     write(rig.agent / "models.json", (rig.agent / "models.json").read_text().replace("100000000", "200000"))
     write(rig.project / "prices.py", "def total(prices, tax):\n    return sum(prices) * (1 - tax)\n")
     write(rig.project / "test_prices.py", TEST)
