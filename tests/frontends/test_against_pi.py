@@ -30,7 +30,8 @@ COMMANDS = [
 def outline(record):
     """The record's type, its fields, and those of its data or update."""
     inner = record.get("data") or record.get("assistantMessageEvent") or {}
-    return record["type"], record.get("success"), sorted(record), sorted(inner), inner.get("type")
+    fields = sorted(set(inner) - {"costUnknown"})  # Pi takes an unknown price for zero.
+    return record["type"], record.get("success"), sorted(record), fields, inner.get("type")
 
 
 @pytest.mark.skipif(not PI, reason="set PI_SANDBOX_TEST_PI")
