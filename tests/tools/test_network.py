@@ -10,6 +10,7 @@ import anyio
 import pytest
 
 from pi_sandbox.kernel.landlock import UNIX_ABI, kernel_abi
+from pi_sandbox.places import Places
 from rig import write
 from tools.servers import certificate, online, python, raw_server, site  # noqa: F401
 
@@ -388,11 +389,11 @@ async def test_a_client_that_leaves_tls_to_its_proxy_gets_a_verified_connection(
 
 
 @pytest.mark.typescript
-async def test_yarn_passes_over_closed_settings_above_the_project(online, project):
-    write(project.parent / ".npmrc", "token=decoy")
-    write(project / "yarn.lock", "")
+async def test_yarn_passes_over_closed_settings_above_the_project(online, world):
+    write(world.home / ".npmrc", "token=decoy")
+    write((project := world.home / "app") / "yarn.lock", "")
     for name in ("yarn.js", "other.js"):
         write(project / name, "console.log(JSON.stringify(require('fs').readFileSync('../.npmrc', 'utf8')))")
-    box = online()
+    box = online(places=Places(world.home, world.agent_dir, project))
     assert await box.sh("node yarn.js") == '""\n'
     assert "EACCES" in await box.sh("node other.js")
