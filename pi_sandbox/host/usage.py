@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from pi_sandbox.kernel.paths import entries, within_any
+from pi_core.tools.processes import children
+from pi_sandbox.kernel.paths import within_any
 
 # Each entry counts as at least this much, which also bounds how many there can be to look at.
 _ENTRY_BYTES = 4096
@@ -68,12 +69,11 @@ def under_gate(job: int) -> Iterator[int]:
         if not os.path.exists(f"/proc/{gate}/task/{gate}/children"):
             yield from (child.pid for child in psutil.Process(gate).children(recursive=True))
             return
+        # One by one, so that the caller can stop at its limit.
         parents = [gate]
         while parents:
-            for thread in entries(f"/proc/{parents.pop()}/task"):
-                with suppress(OSError), open(f"{thread.path}/children") as listed:
-                    parents += (children := [int(pid) for pid in listed.read().split()])
-                    yield from children
+            parents += (found := children(parents.pop()))
+            yield from found
 
 
 def disk_use(folders: Sequence[Path], pids: Iterable[int], enough: int) -> int:

@@ -6,6 +6,7 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
+from pi_core.tools.processes import children
 from pi_sandbox.kernel.paths import entries
 
 _SHARED_MAPPING = re.compile(rb"^\S+ .w.s \S+ \S+ (\d+)", re.MULTILINE)
@@ -15,27 +16,19 @@ def open_inodes() -> set[int] | None:
     """What this process's descendants have open or mapped for writing. None if the kernel does not list them."""
     if not os.path.exists("/proc/thread-self/children"):
         return None
-    inodes, seen = set[int](), set[str]()
+    inodes, seen = set[int](), set[int]()
     # An orphan becomes our child, so ours are listed again at the end.
     for _ in range(2):
-        waiting = _children("self")
+        waiting = children(os.getpid())
         while waiting:
             if (process := waiting.pop()) not in seen:
                 seen.add(process)
                 inodes |= _held_by(process)
-                waiting += _children(process)
+                waiting += children(process)
     return inodes
 
 
-def _children(process: str) -> list[str]:
-    found = []
-    for thread in entries(f"/proc/{process}/task"):
-        with suppress(OSError):
-            found += Path(thread.path, "children").read_text().split()
-    return found
-
-
-def _held_by(process: str) -> set[int]:
+def _held_by(process: int) -> set[int]:
     inodes = set()
     for link in entries(f"/proc/{process}/fd"):
         with suppress(OSError):
