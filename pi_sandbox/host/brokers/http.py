@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import anyio
 import httpcore
@@ -16,7 +16,7 @@ from pi_sandbox.host.brokers.http_checks import check, host_name
 from pi_sandbox.host.brokers.http_secrets import Mask
 from pi_sandbox.host.brokers.streams import Stream, Streams
 from pi_sandbox.host.caller.grants import Grants
-from pi_sandbox.host.network.addresses import PROXIED_LOOK_UP_SECONDS, Resolver, literal, look_up
+from pi_sandbox.host.network.addresses import Resolver, literal, look_up, look_up_behind_proxy
 from pi_sandbox.trust.permissions import DEFAULT_PORTS
 from pi_sandbox.wire.requests import HttpHead, HttpOpen
 
@@ -120,10 +120,7 @@ class HttpBroker:
         port, network = url.port or DEFAULT_PORTS[scheme], CheckedNetwork(self._grants, scheme, self._resolve)
         proxy = proxy_for(scheme, host, port, self._proxy_environ)
         if proxy and not literal(host) and (host, port) not in self._proxied:
-            found: list[str] = []
-            with anyio.move_on_after(PROXIED_LOOK_UP_SECONDS), suppress(OSError):
-                found = await self._resolve(host, port)
-            if found:
+            if found := await look_up_behind_proxy(self._resolve, host, port):
                 await network.check(host, port, found)
             self._proxied.add((host, port))
         if (scheme, proxy) not in self._pools:

@@ -2,6 +2,7 @@
 
 import socket
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 import anyio
@@ -13,8 +14,7 @@ _NAT64 = ip_network("64:ff9b::/96")
 # Counted as global by some versions of Python: protocol ranges, tunnels, and Azure's host service.
 _SPECIAL = [ip_network(n) for n in ("192.0.0.0/24", "192.88.99.0/24", "168.63.129.16/32", "2002::/16", "2001::/23")]
 _MAX_ADDRESSES = 8
-# Where all goes through a proxy, this machine may have no name server to answer.
-PROXIED_LOOK_UP_SECONDS = 1
+_PROXIED_LOOK_UP_SECONDS = 1
 
 
 def is_public(address: IPv4Address | IPv6Address) -> bool:
@@ -35,6 +35,13 @@ def literal(host: str) -> IPv4Address | IPv6Address | None:
 
 async def look_up(host: str, port: int) -> list[str]:
     return [answer[4][0] for answer in await anyio.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
+
+
+async def look_up_behind_proxy(resolve: Resolver, host: str, port: int) -> list[str]:
+    """Nothing if the look-up fails or is slow: where all goes through a proxy, there may be no name server."""
+    with anyio.move_on_after(_PROXIED_LOOK_UP_SECONDS), suppress(OSError):
+        return await resolve(host, port)
+    return []
 
 
 async def permitted(

@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import partial
 from urllib.parse import urlsplit
 
-import anyio
 from msgspec.structs import replace
 
 from pi_core.errors import UserError
@@ -95,12 +94,10 @@ class Router:
 
     async def _find(self, host: str, port: int, owner: GateOwner) -> Route:
         proxy = proxy_for("http" if port == DEFAULT_PORTS["http"] else "https", host, port, self._outside.environ)
-        found: list[str] = []
         if addresses.literal(host):
             return await self._through(proxy) if proxy else Route(addresses=[host], port=port)
         if proxy:
-            with anyio.move_on_after(addresses.PROXIED_LOOK_UP_SECONDS), suppress(OSError):
-                found = await self._resolve(host, port)
+            found = await addresses.look_up_behind_proxy(self._resolve, host, port)
         elif not (found := await self._resolve(host, port)):
             raise UserError("the name has no address")
         if found:
