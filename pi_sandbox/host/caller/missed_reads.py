@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pi_core.text import one_line
 from pi_sandbox.access.file_grants import why_unreadable
 from pi_sandbox.host.caller.caller import Caller
-from pi_sandbox.host.caller.need import Need, as_granted
+from pi_sandbox.host.caller.need import as_granted, read_need
 from pi_sandbox.host.caller.program_files import GIT_NEED, runs_git
 from pi_sandbox.host.toolbox.reach import Reach, users_path
 from pi_sandbox.kernel.paths import Rule, within, within_any
@@ -62,5 +62,4 @@ class MissedReads:
 
     def _note(self, path: str) -> None:
         if not why_unreadable(path, self._places):
-            need = Need(f"read:{as_granted(path, self._places)}", f"reading {one_line(path, 500)}", lasting=True)
-            self._caller.grants.note_unread(need)
+            self._caller.grants.note_unread(read_need(path, self._places))

@@ -3,6 +3,7 @@
 import os
 from typing import NamedTuple
 
+from pi_core.text import one_line
 from pi_sandbox.kernel.paths import within
 from pi_sandbox.places import Places
 from pi_sandbox.trust.permissions import Refused
@@ -19,6 +20,10 @@ class Need(NamedTuple):
 
     def refusal(self) -> Refused:
         return Refused(self.permission, self.what)
+
+
+def read_need(path: str, places: Places, act: str = "reading") -> Need:
+    return Need(f"read:{as_granted(path, places)}", f"{act} {one_line(path, 500)}", lasting=True)
 
 
 def write_grant(path: str, places: Places, *, is_folder: bool = False) -> str:

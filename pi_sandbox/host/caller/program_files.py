@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pi_core.text import one_line
 from pi_sandbox.access.protected import Protected
 from pi_sandbox.host.caller.grants import Grants
-from pi_sandbox.host.caller.need import Need, as_granted, write_grant
+from pi_sandbox.host.caller.need import Need, read_need, write_grant
 from pi_sandbox.host.gate_owner import GateOwner
 from pi_sandbox.host.toolbox.reach import Reach
 from pi_sandbox.kernel.paths import Rule, within
@@ -66,7 +66,7 @@ class ProgramFiles:
             await self._allows(GIT_NEED)
         named = (places.project / value for value in arguments if isinstance(value, str) and value.isprintable())
         for path in [os.path.realpath(path) for path in named if os.path.isfile(path)][:_MAX_REFUSED]:
-            need = Need(f"read:{as_granted(path, places)}", f"giving a program {one_line(path, 500)}", lasting=True)
+            need = read_need(path, places, "giving a program")
             if self._grants.would_ask(need):
                 await self._allows(need)
 
@@ -77,7 +77,7 @@ class ProgramFiles:
         for path in writes:
             await self._allows(Need(write_grant(path, places), f"writing {one_line(path, 500)}", lasting=True))
         for path in () if writes else self._closed_in(error, arguments):
-            await self._allows(Need(f"read:{as_granted(path, places)}", f"reading {one_line(path, 500)}", lasting=True))
+            await self._allows(read_need(path, places))
         return self._grants.held != held
 
     def _closed_in(self, error: str, arguments: Iterable[object]) -> list[str]:
