@@ -66,6 +66,6 @@ class Caller:
     def refuse(self, event: str, refusal: Refused) -> str:
         """Make a refusal known. Gives the words for it."""
         # Some try again and again. A person who has said No needs telling only once.
-        is_known = self.grants.was_declined(refusal.permission) and refusal.permission in self.grants.lacking
+        is_known = refusal.permission in self.grants.declined and refusal.permission in self.grants.lacking
         self.grants.note_refusal(refusal.permission)
         return self.reporter.report_refusal(event, refusal, is_shown=not is_known)

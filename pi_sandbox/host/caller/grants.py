@@ -39,9 +39,13 @@ class Grants:
         return held, self.declined_settings, len(self._new_files)
 
     @property
+    def declined(self) -> list[str]:
+        """What the person has said no to, in this run or an earlier one."""
+        return [*self._plan.refused, *(permission for permission, yes in self._answers.items() if not yes)]
+
+    @property
     def declined_settings(self) -> list[str]:
-        declined = [*self._plan.refused, *(permission for permission, yes in self._answers.items() if not yes)]
-        return [text.removeprefix("setting:") for text in declined if text.startswith("setting:")]
+        return [text.removeprefix("setting:") for text in self.declined if text.startswith("setting:")]
 
     def note_new_file(self, identity: object) -> bool:
         """A granted name now leads to another file. False when a new jail has been tried, or too many have."""
@@ -70,9 +74,6 @@ class Grants:
     def note_refusal(self, permission: str) -> None:
         if len(self._lacking) < _MAX_LISTED:
             self._lacking.add(permission)
-
-    def was_declined(self, permission: str) -> bool:
-        return self._answers.get(permission) is False or permission in list(self._plan.refused)
 
     def attributed(self, words: str) -> str:
         """Its words as the model may read them: without `steer`, too short to carry many orders."""
