@@ -108,8 +108,10 @@ class Terminal(View):
 
     async def _is_pasted(self, draft: Draft) -> bool:
         """Scripts also send a line and its end at once, so that counts only for a command that could do harm."""
-        if draft.origin == "pasted" or not (draft.sudden and (command := split_command(draft.text))):
-            return draft.origin == "pasted"
+        if draft.origin == "pasted":
+            return True
+        if not (draft.sudden and (command := split_command(draft.text))):
+            return False
         if command[0] not in commands.BUILTINS:
             await self.started.wait()  # Its owner may not have loaded yet.
         return commands.is_destructive(self.agent, *command)
