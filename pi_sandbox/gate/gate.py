@@ -30,7 +30,7 @@ from pi_sandbox.gate.undelivered import Undelivered
 from pi_sandbox.kernel.notify import Listener
 from pi_sandbox.undo.journal import Journal
 from pi_sandbox.wire import frames
-from pi_sandbox.wire.gate import Begin, Refusal, Run, Started
+from pi_sandbox.wire.gate import Begin, Refusal, Run, Settle, Started
 from pi_sandbox.wire.jobs import GateSpec
 from pi_sandbox.wire.peer import Peer
 
@@ -85,29 +85,32 @@ class Gate(Peer):
             with self.lock:
                 return self._journal.checkpoint(self._guards.reviewed)
         if name != "Begin":
-            return self._settle()
+            return self._settle(frames.decode(body, Settle).is_running)
         with self.lock:
             if (run := frames.decode(body, Begin).run) != self._run:
-                self._seal()
+                self._journal.seal(self._guards.reviewed)
+                self._forget_command()
                 self._journal.begin(run)
                 self._approvals.written.clear()
                 self._run = run
         if not self._receiver.ident:
             self._receiver.start()
 
-    async def _settle(self) -> None:
+    async def _settle(self, is_running: bool) -> None:
         await self._until_done(self._drafts.publish_finished)
         with self.lock:
-            self._seal()
+            self._forget_command()
+            if self._journal.settle(self._guards.reviewed, is_running=is_running):
+                self._approvals.note_unsettled()
 
     def finish(self) -> None:
         """Once the job and its descendants are gone. The caller holds `lock`."""
         with suppress(Wait):
             self._drafts.publish_finished()
-        self._seal()
-
-    def _seal(self) -> None:
         self._journal.seal(self._guards.reviewed)
+
+    def _forget_command(self) -> None:
+        """What holds for one command only."""
         self._guards.forget()
         self._network.routes.forget()
         self._approvals.settle()

@@ -84,7 +84,7 @@ class GateLink(Peer):
         if not self._is_settled and not self.commands:
             self._is_settled = True
             # In a task of its own, or an abort would leave the command's changes unsealed.
-            self._settling = self.loop.create_task(self._ask(Settle()))
+            self._settling = self.loop.create_task(self._ask(Settle(self._gates.is_running)))
         if self._settling and not self._settling.done() and not self.commands:
             await asyncio.shield(self._settling)
 
@@ -123,7 +123,7 @@ class Gates:
         self._zygote, self._places, self._outside = zygote, places, outside or Outside()
         self.links: dict[Child, GateLink] = {}
         self.session = Run.new("").id
-        self.run, self._is_running = Run.new(OUTSIDE_A_RUN, self.session), False
+        self.run, self.is_running = Run.new(OUTSIDE_A_RUN, self.session), False
         self._lock: ExitStack | None = None
         self._has_late_changes = False
         # Called when files may have been changed since the run ended.
@@ -152,13 +152,13 @@ class Gates:
         self.report_late_changes()
         self._unlock()
         self._has_late_changes = False
-        self.run, self._is_running = Run.new(title, self.session), is_running
+        self.run, self.is_running = Run.new(title, self.session), is_running
         for link in self.links.values():
             self._announce(link)
 
     async def settle(self) -> None:
         """Ends the run, if there is one. Returns once all changes so far are in the journal."""
-        self._is_running = False
+        self.is_running = False
         try:
             for link in list(self.links.values()):
                 await link.settle()
@@ -171,8 +171,8 @@ class Gates:
             self.on_late_changes()
 
     def on_change(self) -> None:
-        self._has_late_changes |= not self._is_running
-        if self._is_running and not self._lock:
+        self._has_late_changes |= not self.is_running
+        if self.is_running and not self._lock:
             self._lock = ExitStack()
             self._lock.enter_context(locked(f"{self._places.journal}/{self.run.id}"))
 
@@ -195,4 +195,4 @@ class Gates:
             mark_ended(str(self._places.journal), self.run)
 
     def _announce(self, link: GateLink) -> None:
-        link.tell(Begin(self.run if self._is_running or link.owner.records_between_runs else None))
+        link.tell(Begin(self.run if self.is_running or link.owner.records_between_runs else None))

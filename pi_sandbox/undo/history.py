@@ -1,6 +1,5 @@
 """Reads the journal: which runs there are, and what each changed."""
 
-import math
 import os
 import stat
 from collections.abc import Iterator
@@ -33,8 +32,8 @@ class Change(NamedTuple):
         return before
 
 
-# When a gate first changed a path and when it sealed it, the path, and what it held at those times.
-_Step = tuple[int, float, bytes, State | None, State | None]
+# When a gate first changed a path and when it was done with it, the path, and what it held at those times.
+_Step = tuple[int, int, bytes, State | None, State | None]
 
 
 @dataclass
@@ -115,7 +114,7 @@ def load(folder: str) -> Recorded | None:
     steps = [step for log in logs(folder) for step in _steps(log, recorded)]
     steps.sort(key=lambda step: step[0])
     changes: dict[str, Change] = {}
-    sealed: dict[str, float] = {}
+    sealed: dict[str, int] = {}
     for start, end, name, before, after in steps:
         if (earlier := changes.get(path := os.fsdecode(name))) is None:
             recorded.times[path] = start
@@ -123,13 +122,18 @@ def load(folder: str) -> Recorded | None:
             before = earlier.before
             if end < sealed[path]:
                 continue
-        elif is_same(earlier.after, before):
+        elif is_same(earlier.after, before) or (earlier.after == UNKNOWN and _is_older(before, sealed[path])):
             before = earlier.before
         else:
             recorded.shared.add(path)  # Their version is the one to go back to.
         changes[path], sealed[path] = Change(before, after), end
     recorded.changes = {path: changes[path] for path in sorted(changes) if _differs(*changes[path])}
     return recorded
+
+
+def _is_older(state: State | None, time: int) -> bool:
+    """Whether what a later gate found can be what a killed one left at `time`."""
+    return not state or state.modified <= time
 
 
 def _loaded(folders: list[str]) -> Iterator[Recorded]:
@@ -149,7 +153,7 @@ def _run_in(folder: str) -> Run | None:
 
 def _steps(log: str, recorded: Recorded) -> Iterator[_Step]:
     with open(log, "rb") as file:
-        data, written = file.read(), os.fstat(file.fileno()).st_mtime_ns
+        data, ended = file.read(), os.fstat(file.fileno()).st_mtime_ns + _SLACK_NS
     pending: dict[bytes, Before] = {}
     for record, _ in records.unpack(data):
         if isinstance(record, Before):
@@ -165,8 +169,8 @@ def _steps(log: str, recorded: Recorded) -> Iterator[_Step]:
             after = survey.state(os.fsdecode(path))
             if after and not stat.S_ISDIR(after.mode) and not is_same(after, first.state):
                 with suppress(OSError):
-                    after = UNKNOWN if os.lstat(path).st_ctime_ns > written + _SLACK_NS else after
-            yield first.time, math.inf, path, first.state, after
+                    after = UNKNOWN if os.lstat(path).st_ctime_ns > ended else after
+            yield first.time, ended, path, first.state, after
 
 
 def _differs(before: State | None, after: State | None) -> bool:

@@ -31,6 +31,8 @@ _MAX_NAMES = 16
 _FICLONE = 0x40049409
 # The coarsest step of any file system's clock.
 _TICK_NS = 2_000_000_000
+# After a run, a file that is still open is waited for until this many checkpoints have passed since it was opened.
+_GRACE_CHECKPOINTS = 2
 
 
 class Journal:
@@ -42,6 +44,8 @@ class Journal:
         # The paths that are not sealed, each with the last checkpoint before its latest change.
         self._touched: dict[str, int] = {}
         self._checkpoints = 0
+        # Those of them that were last found open for writing, as they were then.
+        self._held: dict[str, State] = {}
         # What the seals have found.
         self._sealed: dict[str, State | None] = {}
         # By inode: the known names of files that have several.
@@ -57,7 +61,7 @@ class Journal:
         """After `seal`. With None nothing is recorded."""
         if self._log:
             os.close(self._log.fd)
-        self._run, self._log, self._opened = run, None, {}
+        self._run, self._log, self._opened, self._touched, self._held = run, None, {}, {}, {}
         self._sealed, self._names, self._wanted, self._linked, self._copying = {}, {}, set(), set(), {}
 
     def before(self, path: str, status: os.stat_result | None) -> None:
@@ -81,6 +85,7 @@ class Journal:
         is_recorded = path in self._touched
         self._touched[path] = self._checkpoints
         if is_recorded:
+            self._held.pop(path, None)
             return
         try:
             state = status and state_of(status, path)
@@ -162,9 +167,20 @@ class Journal:
         if quiet and (held := writers.open_inodes()) is not None:
             self._seal(quiet, held, reviewed)
 
+    def settle(self, reviewed: Iterable[str], *, is_running: bool) -> bool:
+        """Once the commands have ended. Gives whether a background one has a file open that is left to seal later.
+
+        After the run that is not for long, or what the user does through a server would pass for the run's work.
+        """
+        if not is_running:
+            recent = self._checkpoints - _GRACE_CHECKPOINTS
+            self._seal([path for path, checkpoint in self._touched.items() if checkpoint <= recent], set(), reviewed)
+        if self._touched:
+            self._seal(list(self._touched), writers.open_inodes() or set(), reviewed)
+        return bool(self._touched)
+
     def seal(self, reviewed: Iterable[str] = ()) -> None:
         self._seal(list(self._touched), set(), reviewed)
-        self._touched = {}
 
     def _seal(self, paths: list[str], held: set[int], reviewed: Iterable[str]) -> None:
         if not self._log:
@@ -172,12 +188,18 @@ class Journal:
         states = {}
         with Survey() as survey:
             for path in paths:
-                if not (state := survey.state(path)) or not state.is_file or state.inode not in held:
-                    if self._opened and state and state.is_file and state.key in self._opened:
+                state, was_held = survey.state(path), self._held.pop(path, None)
+                if was_held and not (state and state.inode == was_held.inode):
+                    state = was_held  # Not through the gate, so it is the user who has replaced or removed it.
+                elif state and state.is_file:
+                    if state.inode in held:
+                        self._held[path] = state
+                        continue
+                    if self._opened and state.key in self._opened:
                         _show_change(path, state, self._opened[state.key], f"{self._log.folder}/files/{state.key}")
                         state = survey.state(path)
-                    states[os.fsencode(path)] = self._sealed[path] = state
-                    del self._touched[path]
+                states[os.fsencode(path)] = self._sealed[path] = state
+                del self._touched[path]
         try:
             if states:
                 self._log.write(Seal(time.time_ns(), states, list(map(os.fsencode, reviewed))))

@@ -38,6 +38,9 @@ class Checkpoint(Struct):
 class Settle(Struct):
     """To the gate, after a command: answered once its changes are in place and recorded. Approvals end here."""
 
+    # Whether the run goes on.
+    is_running: bool
+
 
 class Started(Struct):
     """From the gate: the job's process id, as the gate sees it."""

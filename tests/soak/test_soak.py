@@ -74,7 +74,7 @@ class Soak:
         self.rig, self.fault_rate, self.chance = rig, fault_rate, random.Random(1)
         self.counts, self.calls, self.left = Counter(), count(), 0
         self.workers, self.messages, self.samples, self.ran = {}, [], [], []
-        self.servers, self.needs_reload = (allowed, closed), False
+        self.servers, self.needs_reload, self.last_notice = (allowed, closed), False, ""
         self.jail_faults = cycle(["tools' gate", "server", "tool server", "server's gate"])
         for number in range(EXTENSIONS):
             event = "tool_call" if number < GUARDS else EVENTS[number % len(EVENTS)]
@@ -143,6 +143,8 @@ class Soak:
         for record in self.rpc.records:
             self.counts[record["type"]] += 1
             assert DECOY not in str(record)
+            if record.get("method") == "notify":
+                self.last_notice = record["message"]
             if record["type"] == "message_end":
                 self.messages.append(record["message"])
             elif record["type"] == "extension_error" and "quarantined" in record["error"]:
@@ -177,7 +179,7 @@ class Soak:
         if (after := self.project_at_rest()) != before:
             for command, expected in (("/undo --yes", before), ("/undo --redo --yes", after)):
                 assert self.call("prompt", message=command)["success"]
-                assert tree(self.rig.project) == expected, command
+                assert tree(self.rig.project) == expected, self.last_notice
             self.counts["undo"] += 1
 
     def session(self):

@@ -7,10 +7,11 @@ import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import anyio
 import msgspec
+import psutil
 import pytest
 
 from pi_core.abort import Signal
@@ -227,6 +228,74 @@ async def test_a_background_command_does_not_keep_undo_from_earlier_runs(box, pr
     assert sorted(os.listdir(project)) == ["go", "log"]
     await box.undo()
     assert os.listdir(project) == ["go"]
+
+
+HOLDS_OPEN = "(touch opened; until [ -e go ]; do sleep 0.01; done; echo new; touch written) > file 2>&1 &"
+OPENED, WRITTEN = (f"until [ -e {name} ]; do sleep 0.01; done" for name in ("opened", "written"))
+
+
+@pytest.mark.parametrize("old", [None, "old"])
+async def test_a_file_opened_in_one_command_and_written_in_the_next_comes_back(box, project, old):
+    if old:
+        write(project / "file", old)
+    before = tree(project)
+    await box.run(f"{HOLDS_OPEN} {OPENED}", "sleep 0.6", f"touch go; {WRITTEN}")
+    after = tree(project)
+    await box.undo()
+    assert tree(project) == before
+    await box.undo("--redo --yes")
+    assert tree(project) == after and (project / "file").read_text() == "new\n"
+
+
+async def test_a_file_opened_as_the_run_ends_comes_back(box, project):
+    write(project / "file", "old")
+    await box.run(f"{HOLDS_OPEN} {OPENED}")
+    # Blocking, so that the host sends no checkpoint however slow the machine is.
+    subprocess.run(f"touch go; {WRITTEN}", shell=True, cwd=project, timeout=30, check=True)
+    await box.undo()
+    assert (project / "file").read_text() == "old"
+
+
+async def test_an_edit_after_the_run_to_a_file_that_stays_open_is_kept(box, project):
+    await box.run(f"{HOLDS_OPEN} {OPENED}", "sleep 1")
+    write(project / "file", "mine")
+    await box.undo()
+    assert (project / "file").read_text() == "mine" and not (project / "opened").exists()
+
+
+async def test_a_file_that_the_user_replaces_while_it_is_open_is_kept(box, project):
+    box.changes.run_started("go")
+    await box.sh(f"{HOLDS_OPEN} {OPENED}")
+    write(project / "draft", "mine")
+    (project / "draft").replace(project / "file")
+    await box.sh(f"touch go; {WRITTEN}")
+    await box.changes.run_ended(Signal())
+    await box.undo()
+    assert (project / "file").read_text() == "mine"
+
+
+@pytest.mark.parametrize(("edit", "expected"), [(None, "old"), ("mine", "mine")])
+async def test_a_file_that_a_killed_gate_and_the_next_have_changed(box, project, until, edit, expected):
+    def is_holder(process):
+        with suppress(psutil.Error):
+            return any(file.path == str(project / "file") for file in process.open_files())
+
+    write(project / "file", "old")
+    box.changes.run_started("go")
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(lambda: box.call("bash", command="exec 3>> file; echo 1 >&3; touch opened; sleep 60"))
+        await until((project / "opened").exists)
+        # Below this process come the zygote, the outer process and the gate.
+        me = psutil.Process()
+        holder = next(one for one in me.children(recursive=True) if is_holder(one))
+        holder.parents()[holder.parents().index(me) - 3].kill()
+    await anyio.sleep(0.2)
+    if edit:
+        write(project / "file", edit)
+    await box.sh("echo 2 >> file")
+    await box.changes.run_ended(Signal())
+    await box.undo()
+    assert (project / "file").read_text() == expected
 
 
 async def test_what_a_background_command_plants_after_the_run_is_named(box, project, until):
