@@ -18,9 +18,9 @@ from pi_core.agent.toolset import ToolChoice
 from pi_core.errors import UserError
 from pi_core.frontends import login
 from pi_core.model import ThinkingLevel
+from pi_core.net.proxy import with_proxy_setting
 from pi_core.providers.choice import Asked, choose_model
 from pi_core.providers.models import Models
-from pi_core.providers.proxy import with_proxy_setting
 from pi_core.resources.loader import ResourceOptions
 from pi_core.sessions.entries import CustomMessageEntry
 from pi_core.sessions.store import choose_session, sessions_folder
@@ -189,7 +189,7 @@ async def assemble(
             with anyio.CancelScope(shield=True):
                 supervisor.close()
                 await toolbox.aclose()
-                await models.aclose()
+                models.close()
             tasks.cancel_scope.cancel()
 
 

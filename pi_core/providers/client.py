@@ -13,6 +13,8 @@ from msgspec.structs import replace
 from pi_core.errors import UserError
 from pi_core.messages import AssistantMessage
 from pi_core.model import Exchange, ModelRequest, ProviderError
+from pi_core.net.errors import NetworkError
+from pi_core.net.pool import Response
 from pi_core.providers.assembly import Assembly
 from pi_core.providers.body import Bodies
 from pi_core.providers.cloud import Account, Login, cloud_of
@@ -21,7 +23,7 @@ from pi_core.providers.credentials import Secrets
 from pi_core.providers.dialect import Dialect
 from pi_core.providers.failures import failure
 from pi_core.providers.headers import request_headers, response_headers
-from pi_core.providers.http import NETWORK_ERRORS, Connections, Response
+from pi_core.providers.http import Connections
 from pi_core.providers.provider import APIS
 from pi_core.providers.route import Route
 from pi_core.providers.sse import EventStream
@@ -80,6 +82,8 @@ class Client:
                 content = await _content(response, route, account, source)
                 await exchange.started()
                 await _follow(content, dialect, assembly, exchange, redact)
+                if not response.has_arrived:
+                    await _drain(response)
         except ProviderError as error:
             error.args = (one_line(redact(str(error)), 2000),)
             raise
@@ -90,8 +94,8 @@ class Client:
         with suppress(UserError):  # `stream` reports it.
             await self._bodies.encode_ahead(_dialect(route), _located(route, source), request)
 
-    async def aclose(self) -> None:
-        await self._connections.aclose()
+    def close(self) -> None:
+        self._connections.close()
 
     async def _credentials(self, route: Route, source: Source, *, renew: bool = False) -> _Credentials:
         headers = await source.credential_headers(route, renew=renew)
@@ -123,7 +127,7 @@ class Client:
         if cloud and credentials.login:
             headers |= await anyio.to_thread.run_sync(cloud.authorize, credentials.login, route, url, body)
         try:
-            return await stack.enter_async_context(self._connections.post(url, headers, body))
+            return await stack.enter_async_context(self._connections.send("POST", url, headers, body))
         except ProviderError as error:
             if cloud and error.retryable:
                 error.args = (f"{error} {cloud.advice(None, '', route, account)}",)
@@ -137,7 +141,7 @@ def _located(route: Route, source: Source) -> Route:
 
 async def _content(response: Response, route: Route, account: Account, source: Source) -> AsyncIterator[bytes]:
     """The body as server-sent events. Raises ProviderError for a refusal."""
-    content = decompressed(response.body, response.headers.get("content-encoding", ""))
+    content = decompressed(response, response.headers.get("content-encoding", ""))
     if not 200 <= response.status < 300:
         text, cloud = await _error_text(content), cloud_of(route.model)
         advice = cloud.advice(response.status, text.lower(), route, account) if cloud else ""
@@ -188,8 +192,11 @@ async def _follow(
     finally:
         if updates := assembly.take_updates():
             exchange.updates(updates)
-    with anyio.move_on_after(_DRAIN_SECONDS), suppress(ProviderError, *NETWORK_ERRORS):
-        async for _ in content:
+
+
+async def _drain(response: Response) -> None:
+    with anyio.move_on_after(_DRAIN_SECONDS), suppress(NetworkError):
+        async for _ in response:
             pass
 
 
@@ -206,7 +213,7 @@ def _redacted(value: Any, redact: Callable[[str], str], depth: int = 64) -> Any:
 
 async def _error_text(content: AsyncIterator[bytes]) -> str:
     text = b""
-    with anyio.move_on_after(10), suppress(ProviderError, *NETWORK_ERRORS):
+    with anyio.move_on_after(10), suppress(ProviderError, NetworkError):
         async for data in content:
             text += data
             if len(text) > _ERROR_BYTES:

@@ -260,9 +260,9 @@ class Models:
         if chosen := self._chosen:
             chosen.provider.warm_up(chosen.provider.route(chosen.id))
 
-    async def aclose(self) -> None:
-        await self._network.aclose()
-        await self._extensions_network.aclose()
+    def close(self) -> None:
+        self._network.close()
+        self._extensions_network.close()
 
     def _choose(self, found: Match, *, reasoning: bool = False) -> Model:
         if not found.id.isprintable():

@@ -51,9 +51,9 @@ class Network:
 
         return Client(self.environ, self.secrets)
 
-    async def aclose(self) -> None:
+    def close(self) -> None:
         if "client" in vars(self):
-            await self.client.aclose()
+            self.client.close()
 
 
 class RemoteProvider(Provider):

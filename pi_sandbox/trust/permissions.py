@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 
 from pi_core.errors import UserError
+from pi_core.net.proxy import DEFAULT_PORTS
 from pi_core.text import one_line
 from pi_sandbox.kernel.paths import within
 
@@ -40,7 +41,6 @@ RISKS: tuple[tuple[tuple[tuple[str, ...], ...], str], ...] = (
     ((("write",),), "it can change files that you or your programs run later"),
 )
 MAX_PERMISSIONS = 128
-DEFAULT_PORTS = {"http": 80, "https": 443}
 _HOST_CHARACTERS = frozenset("abcdefghijklmnopqrstuvwxyz0123456789-_.")
 
 

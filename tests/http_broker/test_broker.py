@@ -18,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pi_core.errors import UserError
-from pi_core.providers.http import tls_context
+from pi_core.net.tls import tls_context
 from pi_sandbox.host.brokers import http as http_broker
 from pi_sandbox.host.brokers import http_checks
 from pi_sandbox.host.brokers.http_secrets import Mask
@@ -67,7 +67,7 @@ async def client_with():
             held, streams = SimpleNamespace(held=Permissions(grants), require=require), Streams()
             broker = http_broker.HttpBroker(held, environ, streams, client.audit.append, resolve=resolve)
             client.broker, client.streams = broker, streams
-            stack.push_async_callback(broker.aclose)
+            stack.callback(broker.close)
             stack.push_async_callback(streams.close_all)
             return client
 

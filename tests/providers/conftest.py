@@ -102,7 +102,7 @@ async def connect(tmp_path):
             config = {"baseUrl": server.url, "api": api, "apiKey": "$KEY", "models": [{"id": "m", **model}]}
             (tmp_path / "models.json").write_text(json.dumps({"providers": {name: config | (provider or {})}}))
             models = Models(tmp_path, {"KEY": API_KEY, **(environ or {})}, api_key)
-            stack.push_async_callback(models.aclose)
+            stack.callback(models.close)
             return Line(models, f"{name}/{model.get('id', 'm')}", server)
 
         yield start

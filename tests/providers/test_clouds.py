@@ -38,7 +38,7 @@ async def cloud(tmp_path, line_to):
 
         def choose(model, **environ):
             models = Models(tmp_path, usual | on_loopback_only(tmp_path, server) | environ)
-            stack.push_async_callback(models.aclose)
+            stack.callback(models.close)
             return line_to(models, model, server)
 
         choose.server = server

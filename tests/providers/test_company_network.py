@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from pi_core.errors import UserError
-from pi_core.providers.http import tls_context
-from pi_core.providers.proxy import Proxy, proxy_for, with_proxy_setting
+from pi_core.net.proxy import Proxy, proxy_for, with_proxy_setting
+from pi_core.net.tls import tls_context
 from scripted_model import ScriptedModel
 
 

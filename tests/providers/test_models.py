@@ -195,8 +195,8 @@ def test_listing(tmp_path):
 def test_choosing_a_model_imports_no_network_code(tmp_path):
     code = (
         "import pathlib, sys; from pi_core.providers.models import Models\n"
-        "models = Models(pathlib.Path(), {}); models.resolve('ollama/m'); print('httpcore' in sys.modules)\n"
-        "models.warm_up(); print('httpcore' in sys.modules, 'rich' in sys.modules)"
+        "models = Models(pathlib.Path(), {}); models.resolve('ollama/m'); print('httptools' in sys.modules)\n"
+        "models.warm_up(); print('httptools' in sys.modules, 'rich' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).split() == [b"False", b"True", b"False"]
 

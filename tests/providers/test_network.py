@@ -1,34 +1,58 @@
-"""httpcore over our back end, against loopback servers that misbehave."""
+"""The HTTP client, against loopback servers that misbehave."""
 
 import asyncio
-from contextlib import asynccontextmanager
+import random
+from contextlib import asynccontextmanager, closing, suppress
 
-import httpcore
 import pytest
 
-from pi_core.providers.network import Network
+from pi_core.net.errors import InvalidRequest, NetworkError, StaleConnection
+from pi_core.net.incoming import Incoming
+from pi_core.net.pool import MAX_IDLE, Origin, Pool, Request
 
 pytestmark = pytest.mark.anyio
 OK = b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n"
+CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+
+
+class Site:
+    def __init__(self, answer, silent_seconds):
+        self.answer, self.pool, self.connections, self.open = answer, Pool(silent_seconds), 0, 0
+
+    async def serve(self, reader, writer):
+        self.connections += 1
+        self.open += 1
+        with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError):
+            while await reader.readuntil(b"\r\n\r\n") and await self.answer(reader, writer):
+                pass
+        self.open -= 1
+
+    async def send(self, body=b"", method="POST", path="/", headers=()):
+        headers = [("content-length", str(len(body))), *headers]
+        pieces = [body[start : start + 100_000] for start in range(0, len(body), 100_000)]
+        return await self.pool.send(Request(method, self.origin, path, headers, pieces), None)
+
+    async def fetch(self, *arguments, **options):
+        with closing(await self.send(*arguments, **options)) as self.last:
+            return b"".join([piece async for piece in self.last])
 
 
 @asynccontextmanager
-async def serving(answer):
-    """Gives a function that makes one request, always through the same pool."""
+async def serving(answer, silent_seconds=10):
+    """`answer` gives true to keep the connection."""
+    site = Site(answer, silent_seconds)
+    async with await asyncio.start_server(site.serve, "127.0.0.1", 0) as server:
+        site.origin = Origin("http", *server.sockets[0].getsockname())
+        with closing(site.pool):
+            yield site
 
-    async def serve(reader, writer):
-        try:
-            await reader.readuntil(b"\r\n\r\n")
-            await answer(reader, writer)
-        finally:
-            writer.close()
 
-    async with (
-        await asyncio.start_server(serve, "127.0.0.1", 0) as server,
-        httpcore.AsyncConnectionPool(network_backend=Network()) as pool,
-    ):
-        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/"
-        yield lambda body=b"", **timeout: pool.request("POST", url, content=body, extensions={"timeout": timeout})
+def saying(words, keep=True):
+    async def answer(reader, writer):
+        writer.write(words)
+        return keep
+
+    return answer
 
 
 async def test_bodies_larger_than_every_buffer_arrive_whole():
@@ -36,10 +60,65 @@ async def test_bodies_larger_than_every_buffer_arrive_whole():
 
     async def echo(reader, writer):
         writer.write(OK % len(body) + await reader.readexactly(len(body)))
-        await writer.drain()
+        return True
 
-    async with serving(echo) as post:
-        assert (await post(body)).content == body
+    async with serving(echo) as site:
+        assert await site.fetch(body) == await site.fetch(body) == body
+        assert site.connections == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "keep", "connections"),
+    [
+        (OK % 2 + b"hi", True, 1),
+        (CHUNKED + b"1;x=y\r\nh\r\n1 \r\ni\r\n0\r\nTrailer: t\r\n\r\n", True, 1),
+        (b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Hints\r\nLink: l\r\n\r\n" + OK % 2 + b"hi", True, 1),
+        (b"HTTP/1.1 200\ncontent-length: 2\n\nhi", True, 1),
+        (b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\n", True, 1),
+        (b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 2\r\n\r\nhi", True, 2),
+        (b"HTTP/1.0 200 OK\r\n\r\nhi", False, 2),
+        (OK % 2 + b"hi" + OK % 5 + b"stale", True, 2),
+        (OK % 2 + b"hi there", True, 2),
+    ],
+)
+async def test_each_way_to_frame_a_body(words, keep, connections):
+    async with serving(saying(words, keep)) as site:
+        assert await site.fetch() == await site.fetch() == b"hi"
+        assert site.last.status == 200 and not {"link", "trailer"} & site.last.headers.keys()
+        assert site.connections == connections
+
+
+async def test_answers_that_have_no_body():
+    for method, words in (
+        ("HEAD", OK % 5),
+        ("GET", b"HTTP/1.1 204 None\r\n\r\n"),
+        ("GET", b"HTTP/1.1 304 Same\r\n\r\n"),
+    ):
+        async with serving(saying(words)) as site:
+            assert await site.fetch(method=method) == await site.fetch(method=method) == b""
+
+
+@pytest.mark.parametrize(
+    ("words", "keep", "cause"),
+    [
+        (b"", True, "timed out"),
+        (OK % 10 + b"half", True, "timed out"),
+        (b"", False, "broke off"),
+        (OK % 10 + b"half", False, "broke off"),
+        (CHUNKED + b"2\r\nhi\r\n", False, "broke off"),
+        (b"SSH-2.0-secret\r\n", True, "did not speak HTTP$"),
+        (b"HTTP/1.1 101 Switch\r\nconnection: upgrade\r\nupgrade: x\r\n\r\n", True, "did not speak HTTP"),
+        (b"HTTP/1.1 200 OK\r\nlong: " + b"x" * 600_000, True, "KB of headers"),
+        (CHUNKED + b"2\r\nhi\r\n0\r\nlong: " + b"x" * 600_000, True, "KB of headers"),
+        (b"HTTP/1.1 100 Continue\r\n\r\n" * 20_000, True, "KB of headers"),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+async def test_failures_name_their_cause(words, keep, cause):
+    async with serving(saying(words, keep), 0.02 if cause == "timed out" else 10) as site:
+        with pytest.raises(NetworkError, match=cause) as raised:
+            await site.fetch()
+        assert not isinstance(raised.value, StaleConnection)
 
 
 async def test_a_connection_that_the_server_gave_up_is_not_used_again():
@@ -51,21 +130,92 @@ async def test_a_connection_that_the_server_gave_up_is_not_used_again():
         writer.write(b"HTTP/1.1 408 Timeout\r\ncontent-length: 0\r\n\r\n")
         await asyncio.sleep(0.01)
         closed.set()
-
-    async with serving(once) as post:
-        await post()
-        await closed.wait()
-        assert (await post()).content == b"hi"
-
-
-async def test_silence_and_a_cut_are_errors():
-    async def silent(reader, writer):
         await reader.read()
 
-    async def cut(reader, writer):
-        writer.write(OK % 10 + b"half")
+    async with serving(once) as site:
+        await site.fetch()
+        await closed.wait()
+        assert await site.fetch() == b"hi"
 
-    for answer, error, seconds in ((silent, httpcore.ReadTimeout, 0.01), (cut, httpcore.RemoteProtocolError, 10)):
-        async with serving(answer) as post:
-            with pytest.raises(error):
-                await post(read=seconds)
+
+async def test_a_kept_connection_that_ends_unanswered_is_stale():
+    async def once(reader, writer):
+        writer.write(OK % 0)
+        await reader.readuntil(b"\r\n\r\n")
+
+    async with serving(once) as site:
+        await site.fetch()
+        with pytest.raises(StaleConnection):
+            await site.fetch()
+
+
+async def test_a_refusal_ends_an_upload_that_is_not_being_read():
+    done = asyncio.Event()
+
+    async def refuse(reader, writer):
+        writer.write(b"HTTP/1.1 413 Large\r\ncontent-length: 2\r\n\r\nno")
+        await done.wait()
+
+    async with serving(refuse) as site:
+        assert await site.fetch(bytes(40 << 20)) == await site.fetch() == b"no"
+        assert site.connections == 2
+        done.set()
+
+
+async def test_a_body_that_nobody_reads_is_not_gathered():
+    async def endless(reader, writer):
+        writer.write(OK % (40 << 20) + bytes(40 << 20))
+        with suppress(TimeoutError):
+            await asyncio.wait_for(writer.drain(), 0.2)
+        stalled.set()
+
+    stalled = asyncio.Event()
+    async with serving(endless) as site:
+        with closing(await site.send()) as response:
+            await stalled.wait()
+            assert len(await anext(response)) < 1 << 20
+
+
+async def test_only_so_many_connections_are_kept():
+    async with serving(saying(OK % 0)) as site:
+        for response in [await site.send() for _ in range(MAX_IDLE + 5)]:
+            response.close()
+        async with asyncio.timeout(10):
+            while site.open > MAX_IDLE:
+                await asyncio.sleep(0.005)
+        await site.fetch()
+        assert (site.open, site.connections) == (MAX_IDLE, MAX_IDLE + 5)
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"path": "/ HTTP/1.1\r\nx: y"},
+        {"path": "/é"},
+        {"method": "GET /other"},
+        {"headers": [("x", "secret\r\ny: z")]},
+        {"headers": [("x", "secret\n")]},
+        {"headers": [("x", "secret\0")]},
+        {"headers": [("x: y\r\nz", "")]},
+    ],
+)
+async def test_nothing_in_a_request_can_begin_a_line(parts):
+    async with serving(saying(OK % 0)) as site:
+        with pytest.raises(InvalidRequest) as raised:
+            await site.fetch(**parts)
+        assert "secret" not in str(raised.value) and not site.connections
+        assert await site.fetch(headers=[("x", "é\tz")]) == b""
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_response_reads_the_same_however_it_is_split(seed):
+    chance = random.Random(seed)
+    chunks = [chance.randbytes(chance.randint(1, 50)) for _ in range(5)]
+    data = b"HTTP/1.1 200 OK\r\nEmpty:\r\nSome-Name:  a value \r\nTransfer-Encoding: chunked\r\n\r\n"
+    data += b"".join(b"%x\r\n%s\r\n" % (len(chunk), chunk) for chunk in [*chunks, b""])
+    incoming = Incoming(has_body=True)
+    while data:
+        incoming.feed(data[: (size := chance.randint(1, 9))])
+        data = data[size:]
+    assert incoming.fields == [(b"empty", b""), (b"some-name", b"a value"), (b"transfer-encoding", b"chunked")]
+    assert incoming.take() == b"".join(chunks) and incoming.leaves_connection_usable

@@ -37,7 +37,7 @@ async def ollama(tmp_path, line_to):
         (tmp_path / "models.json").write_text(json.dumps({"providers": {"ollama": config}}))
         line = line_to(Models(tmp_path, {}), "ollama/m", server)
         yield line
-        await line.models.aclose()
+        line.models.close()
         server.shutdown()
 
 

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-import httpcore
-
 from pi_core.errors import UserError
+from pi_core.net.pool import Origin, Request
+from pi_core.net.proxy import DEFAULT_PORTS
 from pi_core.providers.headers import FRAMING, REROUTING, canonical, is_valid
 from pi_core.text import one_line
 from pi_sandbox.host.brokers.http_addresses import authority
@@ -15,7 +15,6 @@ from pi_sandbox.host.brokers.streams import decode
 from pi_sandbox.host.caller.need import Need
 from pi_sandbox.host.network.addresses import literal
 from pi_sandbox.trust.permissions import (
-    DEFAULT_PORTS,
     Permissions,
     host_matches,
     join_address,
@@ -42,7 +41,7 @@ class Target(NamedTuple):
 
 
 class Checked(NamedTuple):
-    request: httpcore.Request
+    request: Request
     mask: Mask
     summary: str
 
@@ -99,12 +98,10 @@ def check(
     body = _body(asked.body)
     if body or method in ("POST", "PUT", "PATCH"):
         headers.append(("content-length", str(len(body))))
-    url = httpcore.URL(scheme=scheme, host=host, port=port, target=path)
-    fields = [(name.encode(), value.encode()) for name, value in headers]
     # The query is left out, as it often holds a token.
     summary = f"{method} {scheme}://{target.authority}{one_line(path.partition('?')[0])}"
     summary += f" with {', '.join(dict.fromkeys(used))}" if used else ""
-    return Checked(httpcore.Request(method, url, headers=fields, content=body), mask, summary)
+    return Checked(Request(method, Origin(scheme, host, port), path, headers, [body]), mask, summary)
 
 
 def _target(url: str) -> Target:

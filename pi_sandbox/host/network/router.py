@@ -2,7 +2,6 @@
 
 import errno
 import re
-from base64 import b64encode
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -11,11 +10,11 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from pi_core.errors import UserError
-from pi_core.providers.proxy import Proxy, configured_proxy, proxy_for
+from pi_core.net.proxy import DEFAULT_PORTS, Proxy, configured_proxy, proxy_for
 from pi_sandbox.host.gate_owner import GateOwner
 from pi_sandbox.host.network import addresses
 from pi_sandbox.host.network.outside import Outside
-from pi_sandbox.trust.permissions import DEFAULT_PORTS, join_address, split_address
+from pi_sandbox.trust.permissions import join_address, split_address
 from pi_sandbox.wire.gate import Connect, ConnectUnix, Listen, Listening, Question, Refusal, Route, RouteRequest
 
 # Libraries try these unasked, and do without them. They can be allowed, but nobody is asked or told.
@@ -109,7 +108,7 @@ class Router:
         if proxy.scheme != "http":
             raise UserError(f"commands cannot use a proxy that is itself reached by https ({proxy!r})")
         found = [proxy.host] if addresses.literal(proxy.host) else await self._resolve(proxy.host, proxy.port)
-        login = proxy.login and b"Proxy-Authorization: Basic %s\r\n" % b64encode(":".join(proxy.login).encode())
+        login = proxy.login and f"Proxy-Authorization: {proxy.authorization}\r\n".encode()
         return Route(addresses=found, port=proxy.port, proxy=repr(proxy), proxy_fields=login or b"")
 
 

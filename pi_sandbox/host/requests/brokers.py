@@ -182,7 +182,7 @@ class BrokerRequests:
     async def aclose(self) -> None:
         await self.streams.close_all()
         if "_http" in vars(self):
-            await self._http.aclose()
+            self._http.close()
 
     @cached_property
     def _programs(self) -> "ProgramBroker":

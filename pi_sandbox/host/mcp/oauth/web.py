@@ -1,7 +1,7 @@
 """Requests to the addresses that a server names for signing in."""
 
 from collections.abc import Callable, Mapping
-from contextlib import aclosing
+from contextlib import closing
 from typing import TypeVar
 from urllib.parse import urlsplit
 
@@ -74,9 +74,9 @@ class Web:
         self._record(f"{method} {url.partition('?')[0]} (sign-in)")
         answer, headers = b"", {"accept": "application/json", "user-agent": "pi-sandbox"} | headers
         try:
-            with anyio.fail_after(_SECONDS):
-                async with aclosing(Connections(self._environ)) as web, web.send(method, url, headers, [body]) as reply:
-                    async for data in reply.body:
+            with anyio.fail_after(_SECONDS), closing(Connections(self._environ)) as web:
+                async with web.send(method, url, headers, [body]) as reply:
+                    async for data in reply:
                         if len(answer := answer + data) > _MAX_BYTES:
                             return reply.status, b""
         except (ProviderError, TimeoutError) as error:

@@ -1,13 +1,14 @@
 """Which proxy, if any, the user wants between this machine and a host."""
 
 import re
+from base64 import b64encode
 from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from pi_core.errors import UserError
 
-_PORTS = {"http": 80, "https": 443}
+DEFAULT_PORTS = {"http": 80, "https": 443}
 # The variables that can name a proxy for each scheme. The first that is set counts, in lower case before upper.
 _VARIABLES = {"http": ("http_proxy", "all_proxy"), "https": ("https_proxy", "all_proxy", "http_proxy")}
 
@@ -19,6 +20,11 @@ class Proxy(NamedTuple):
     port: int
     # The user name and password, for Basic authentication.
     login: tuple[str, str] | None
+
+    @property
+    def authorization(self) -> str:
+        """The value of Proxy-Authorization, or empty with no login."""
+        return f"Basic {b64encode(':'.join(self.login).encode()).decode()}" if self.login else ""
 
     def __repr__(self) -> str:
         """Its URL, without the password."""
@@ -36,7 +42,7 @@ def proxy_for(scheme: str, host: str, port: int | None, environ: Mapping[str, st
     """None means a direct connection. Looks up no name. Raises UserError if the proxy's address cannot be used."""
     host = host.lower().strip("[]").removesuffix(".")
     exempt = ["localhost", "127.0.0.1", "::1", *re.split(r"[,\s]+", _value(environ, "no_proxy").lower())]
-    if any(_covers(entry, host, port or _PORTS[scheme]) for entry in exempt if entry):
+    if any(_covers(entry, host, port or DEFAULT_PORTS[scheme]) for entry in exempt if entry):
         return None
     return configured_proxy(scheme, environ)
 
@@ -83,7 +89,7 @@ def _parse(address: str, variable: str) -> Proxy:
             f"The proxy in {where} is not of the form http://USER:PASSWORD@HOST:PORT. "
             "In a password, write # as %23, / as %2F and ? as %3F."
         ) from None
-    if parts.scheme not in _PORTS:
+    if parts.scheme not in DEFAULT_PORTS:
         raise UserError(f"The proxy in {where} is not an HTTP proxy, the only kind supported. Name one that is.")
     login = (unquote(parts.username), unquote(parts.password or "")) if parts.username else None
-    return Proxy(parts.scheme, host, port or _PORTS[parts.scheme], login)
+    return Proxy(parts.scheme, host, port or DEFAULT_PORTS[parts.scheme], login)

@@ -1,0 +1,154 @@
+"""Sends requests over kept connections, directly or through a proxy. It follows no redirect and keeps no cookie."""
+
+import re
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from pi_core.net.connection import CONNECT_SECONDS, Connection, connect
+from pi_core.net.errors import InvalidRequest, ProxyError
+from pi_core.net.incoming import Incoming
+from pi_core.net.proxy import Proxy
+
+MAX_IDLE, _IDLE_SECONDS = 32, 60
+_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
+_TARGET = re.compile(r"[!-~]+")
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+
+Headers = Sequence[tuple[str, str]]
+
+
+class Origin(NamedTuple):
+    scheme: str
+    host: str
+    port: int
+
+    @property
+    def address(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class Request(NamedTuple):
+    method: str
+    origin: Origin
+    # With the query.
+    path: str
+    # All of them, Host and Content-Length too.
+    headers: Headers
+    body: Sequence[bytes]
+
+
+class Response:
+    """Iterate over it for the body, and then close it."""
+
+    def __init__(self, incoming: Incoming, connection: Connection, release: Callable[[Connection], None]) -> None:
+        self.status, self.fields = incoming.status, incoming.fields
+        self._incoming, self._release = incoming, release
+        self._connection: Connection | None = connection
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {name.decode("latin-1"): value.decode("latin-1") for name, value in self.fields}
+
+    @property
+    def has_arrived(self) -> bool:
+        """Whether the rest of the body can be read without waiting."""
+        return self._incoming.has_ended
+
+    def __aiter__(self) -> "Response":
+        return self
+
+    async def __anext__(self) -> bytes:
+        if self._connection and (piece := await self._connection.read()):
+            return piece
+        raise StopAsyncIteration
+
+    def close(self) -> None:
+        if connection := self._connection:
+            self._connection = None
+            self._release(connection)
+
+
+async def _dial(origin: Origin) -> Connection:
+    return await connect(origin.host, origin.port)
+
+
+class Pool:
+    def __init__(self, silent_seconds: float | None, dial: Callable[[Origin], Awaitable[Connection]] = _dial) -> None:
+        """`dial` makes the connections that go through no proxy."""
+        self._silent_seconds, self._dial = silent_seconds, dial
+        # Oldest first, each with where it leads and when it was last used.
+        self._idle: dict[Connection, tuple[tuple[Origin, Proxy | None], float]] = {}
+
+    async def send(self, request: Request, proxy: Proxy | None) -> Response:
+        """Returns once the response's head is there. Raises NetworkError."""
+        method, origin, path, headers, body = request
+        if is_forwarded := proxy and origin.scheme == "http":
+            path, headers = f"http://{origin.address.removesuffix(':80')}{path}", [*headers, *_login(proxy)]
+        head, route = _head(method, path, headers), (origin, proxy)
+        connection = self._take_idle(route) or await self._connect(origin, proxy)
+        try:
+            has_body, seconds = method != "HEAD", self._silent_seconds
+            incoming = await connection.request([head, *body], has_body=has_body, silent_seconds=seconds)
+            if is_forwarded and incoming.status == 407:
+                raise ProxyError(407)
+        except BaseException:
+            connection.close()
+            raise
+        return Response(incoming, connection, partial(self._release, route))
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.popitem()[0].close()
+
+    def _take_idle(self, route: tuple[Origin, Proxy | None]) -> Connection | None:
+        for connection, (its_route, used) in reversed(list(self._idle.items())):
+            if not connection.is_idle or time.monotonic() - used > _IDLE_SECONDS:
+                self._drop(connection)
+            elif its_route == route:
+                del self._idle[connection]
+                return connection
+        return None
+
+    def _release(self, route: tuple[Origin, Proxy | None], connection: Connection) -> None:
+        if not connection.is_idle:
+            return connection.close()
+        self._idle[connection] = route, time.monotonic()
+        if len(self._idle) > MAX_IDLE:
+            self._drop(next(iter(self._idle)))
+
+    def _drop(self, connection: Connection) -> None:
+        del self._idle[connection]
+        connection.close()
+
+    async def _connect(self, origin: Origin, proxy: Proxy | None) -> Connection:
+        connection = await (connect(proxy.host, proxy.port) if proxy else self._dial(origin))
+        try:
+            if proxy and proxy.scheme == "https":
+                connection = await connection.with_tls(proxy.host)
+            if proxy and origin.scheme == "https":
+                head = _head("CONNECT", origin.address, [("host", origin.address), *_login(proxy)])
+                answer = await connection.request([head], has_body=False, silent_seconds=CONNECT_SECONDS)
+                if answer.status >= 300:
+                    raise ProxyError(answer.status)
+            return await connection.with_tls(origin.host) if origin.scheme == "https" else connection
+        except BaseException:
+            connection.close()
+            raise
+
+
+def _login(proxy: Proxy | None) -> Headers:
+    return [("proxy-authorization", proxy.authorization)] if proxy and proxy.login else []
+
+
+def _head(method: str, target: str, headers: Headers) -> bytes:
+    """Nothing in it can end a line, and so begin a header or a request of its own."""
+    if not (_NAME.fullmatch(method) and _TARGET.fullmatch(target)):
+        raise InvalidRequest("its address holds a space or a character outside ASCII")
+    lines = [f"{method} {target} HTTP/1.1"]
+    for name, value in headers:
+        if not _NAME.fullmatch(name) or _CONTROL.search(value):
+            raise InvalidRequest(f"the header {name[:100]!r} has a name or value that HTTP does not allow")
+        lines.append(f"{name}: {value}")
+    return "\r\n".join([*lines, "", ""]).encode(errors="replace")
