@@ -22,6 +22,7 @@ COMMANDS = {
     "pip": f".venv/bin/python {{pip}} install -q --no-index --no-cache-dir --find-links wheels {' '.join(WHEELS)}",
     "npm": "npm ci --offline --silent --ignore-scripts --no-audit --no-update-notifier --cache npm-cache",
     "copy": "cp -r tree copy && rm -r copy",
+    "parallel": "for n in 1 2 3 4; do (cp -r tree copy$n && rm -r copy$n) & done; wait",
     "remove": "rm -r tree",
 }
 

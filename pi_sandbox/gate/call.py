@@ -7,7 +7,8 @@ import errno
 import os
 from collections.abc import Awaitable, Callable
 from functools import cache
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from pi_sandbox.kernel.notify import Listener
 
@@ -38,20 +39,18 @@ class Wait(Exception):
         self.until = until
 
 
-class Handover(NamedTuple):
+class Handover(Struct, gc=False):
     """As a handler's result: the caller gets this descriptor, which the gate then closes."""
 
     fd: int
     flags: int
-    # A program cannot be run while the gate still has it open for writing.
-    is_program: bool = False
     number: int | None = None
 
 
 Result = int | Handover | None
 
 
-class Entry(NamedTuple):
+class Entry(Struct, gc=False):
     """A name in an open folder. It need not exist."""
 
     fd: int
@@ -69,10 +68,6 @@ class Entry(NamedTuple):
     def handle(self) -> str:
         return f"/proc/self/fd/{self.fd}/{self.name}"
 
-    def is_absent(self) -> bool:
-        """Quicker than `status` where it is. A call that relies on it makes the name exclusively, or fails."""
-        return not os.access(self.name, os.F_OK, dir_fd=self.fd, effective_ids=True, follow_symlinks=False)
-
     def status(self) -> os.stat_result | None:
         try:
             return os.stat(self.name, dir_fd=self.fd, follow_symlinks=False)
@@ -80,7 +75,7 @@ class Entry(NamedTuple):
             return None
 
 
-class Target(NamedTuple):
+class Target(Struct, gc=False):
     """An open file, folder or link. `handle` reaches that very inode."""
 
     handle: str

@@ -47,7 +47,7 @@ class Files:
                 entry = call.entry(base, path)
                 if entry.spelling != entry.name or flags & os.O_DIRECTORY:
                     return PROCEED
-                if entry.is_absent() or not (status := entry.status()):
+                if not (status := entry.status()):
                     return self._create(call, entry, flags, mode)
                 if flags & os.O_EXCL:
                     raise failure(errno.EEXIST)
@@ -71,10 +71,10 @@ class Files:
         self._rules.check_new(entry, place)
         self._rules.record(place, entry.path, None)
         fd = os.open(entry.name, flags | os.O_EXCL, mode & 0o7777, dir_fd=entry.fd)
-        return Handover(fd, flags, bool(mode & 0o111))
+        return Handover(fd, flags)
 
     def _reopen(self, call: Call, target: Target, flags: int) -> Result:
-        rules, (handle, path, status) = self._rules, target
+        rules, handle, path, status = self._rules, target.handle, target.path, target.status
         is_fifo, changes = stat.S_ISFIFO(status.st_mode), flags & (os.O_ACCMODE | os.O_TRUNC)
         if not changes or not (is_fifo or stat.S_ISREG(status.st_mode)) or flags & os.O_DIRECTORY:
             return PROCEED
@@ -96,13 +96,13 @@ class Files:
             if not place.guard:
                 rules.check_other_names(path, status)
             rules.record_loss(place, path, status, handle, in_place=True)
-        return Handover(os.open(handle, flags), flags, bool(status.st_mode & 0o111))
+        return Handover(os.open(handle, flags), flags)
 
     def _open_unnamed(self, call: Call, folder: Target, flags: int, mode: int) -> Result:
         if self._rules.place_of(folder.path).area < Area.SERVED:
             return PROCEED
         self._take_umask(call)
-        return Handover(os.open(folder.handle, flags & ~os.O_NOFOLLOW, mode & 0o7777), flags, bool(mode & 0o111))
+        return Handover(os.open(folder.handle, flags & ~os.O_NOFOLLOW, mode & 0o7777), flags)
 
     def _takes_draft(self, call: Call, guard: Guard, path: str) -> bool:
         """A hook is asked about when it is opened, so that a no fails the command. Only git-lfs's need no question."""
@@ -141,12 +141,10 @@ class Files:
 
     def _new(self, call: Call, base: int, address: int) -> tuple[Entry, Place | None]:
         entry = call.entry(base, call.text(address))
-        # Making a folder that is already there changes nothing, so nobody is asked.
-        if self._rules.guards.on_request and entry.status():
+        # First, as making a folder that is already there changes nothing, so nobody is asked.
+        if entry.status():
             raise failure(errno.EEXIST)
-        if (place := self._served(entry)) and entry.status():
-            raise failure(errno.EEXIST)
-        return entry, place
+        return entry, self._served(entry)
 
     def mkdir(self, call: Call, base: int, address: int, mode: int) -> Result:
         entry, place = self._new(call, base, address)

@@ -28,6 +28,7 @@ from pi_sandbox.gate.network.network import Network
 from pi_sandbox.gate.rules import Rules
 from pi_sandbox.gate.undelivered import Undelivered
 from pi_sandbox.kernel.notify import Listener
+from pi_sandbox.undo import writers
 from pi_sandbox.undo.journal import Journal
 from pi_sandbox.wire import frames
 from pi_sandbox.wire.gate import Begin, Refusal, Run, Settle, Started
@@ -35,6 +36,8 @@ from pi_sandbox.wire.jobs import GateSpec
 from pi_sandbox.wire.peer import Peer
 
 Notification = tuple[int, ...]
+# The running command waits for no more of a checkpoint than this many paths.
+_SEALED_AT_ONCE = 32
 
 
 def start(spec: GateSpec, listener: Listener, job: int, from_host: int, to_host: int) -> "Gate":
@@ -82,8 +85,7 @@ class Gate(Peer):
             with self.lock:
                 return [listening for listening in self._network.listeners.all() if listening.port or listening.file]
         if name == "Checkpoint":
-            with self.lock:
-                return self._journal.checkpoint(self._guards.reviewed)
+            return self._checkpoint()
         if name != "Begin":
             return self._settle(frames.decode(body, Settle).is_running)
         with self.lock:
@@ -95,6 +97,15 @@ class Gate(Peer):
                 self._run = run
         if not self._receiver.ident:
             self._receiver.start()
+
+    async def _checkpoint(self) -> None:
+        with self.lock:
+            quiet = self._journal.checkpoint()
+        if quiet and (held := writers.open_inodes()) is not None:
+            for start in range(0, len(quiet), _SEALED_AT_ONCE):
+                with self.lock:
+                    self._journal.seal_quiet(quiet[start : start + _SEALED_AT_ONCE], held, self._guards.reviewed)
+                await asyncio.sleep(0)
 
     async def _settle(self, is_running: bool) -> None:
         await self._until_done(self._drafts.publish_finished)
@@ -184,11 +195,9 @@ class Gate(Peer):
         listener, call_id = self._listener, notification[0]
         try:
             if isinstance(result, Handover):
-                at_once = not (result.is_program or listener.is_interruptible)
-                number = listener.hand_over(call_id, result.fd, result.flags, result.number, answer=at_once)
+                number = listener.hand_over(call_id, call.thread, result.fd, result.flags, result.number)
+                # Before the answer, as a program cannot be run while the gate has it open for writing.
                 os.close(result.fd)
-                if at_once and number >= 0:
-                    return
                 result = number
             if result is PROCEED:
                 listener.proceed(call_id)

@@ -103,7 +103,7 @@ class Metadata:
         return 0
 
     def _prepare(self, target: Target, *, changes_content: bool = False, is_harmless: bool = False) -> None:
-        rules, (handle, path, status) = self._rules, target
+        rules, handle, path, status = self._rules, target.handle, target.path, target.status
         if not path.startswith("/") or (path.startswith("/memfd:") and not status.st_nlink):
             return  # A pipe, a socket or memory, which the caller holds.
         place = rules.place_of(path)

@@ -80,12 +80,17 @@ class GateLink(Peer):
             self._acknowledged = run
 
     async def settle(self) -> None:
+        # One that is under way may leave a file open, which this one has to see to.
+        await self._finish_settling()
         self.poll()
         if not self._is_settled and not self.commands:
             self._is_settled = True
             # In a task of its own, or an abort would leave the command's changes unsealed.
             self._settling = self.loop.create_task(self._ask(Settle(self._gates.is_running)))
-        if self._settling and not self._settling.done() and not self.commands:
+        await self._finish_settling()
+
+    async def _finish_settling(self) -> None:
+        while self._settling and not self._settling.done() and not self.commands:
             await asyncio.shield(self._settling)
 
     async def listeners(self) -> list[Listening]:

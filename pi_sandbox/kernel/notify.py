@@ -6,6 +6,7 @@ import os
 import select
 import struct
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from fcntl import ioctl
 
@@ -16,13 +17,13 @@ from pi_sandbox.kernel.process import forbid_new_privileges
 _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 1, 8, 32
 _RECV, _SEND, _ID_VALID, _ADDFD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103, 0x40082104
 _CONTINUE = _SYNC_WAKE_UP = _ADDFD_SETFD = 1
-_ADDFD_SEND = 2
 # The call's id, the calling thread, the call's number, and its six arguments.
 _NOTIFICATION = struct.Struct("QI4xi12x6Q")
 _RESPONSE, _ADDITION = struct.Struct("QqiI"), struct.Struct("QIIII")
 _PAGE = _PATH_MAX = 4096
 
 _process_vm_readv = getattr(ctypes.CDLL(None, use_errno=True), "process_vm_readv", None)
+_sched_getcpu = getattr(ctypes.PyDLL(None), "sched_getcpu", None)
 _ONE, _ZERO = ctypes.c_ulong(1), ctypes.c_ulong(0)
 
 
@@ -97,19 +98,45 @@ class Listener:
         """Let the kernel make the call. It reads the arguments anew, so Landlock alone then decides."""
         ioctl(self._fd, _SEND, bytearray(_RESPONSE.pack(call_id, 0, 0, _CONTINUE)))
 
-    def hand_over(self, call_id: int, fd: int, flags: int, number: int | None, *, answer: bool) -> int:
-        """Give the caller a copy of `fd`, in place of `number` if there is one. `answer` needs Linux 5.14.
+    def hand_over(self, call_id: int, thread: int, fd: int, flags: int, number: int | None) -> int:
+        """Give the caller a copy of `fd`, in place of `number` if there is one. The call is still to be answered.
 
-        Gives its number there, or minus EMFILE, and then the call is still to be answered.
+        Gives its number there, or minus EMFILE.
         """
-        how = (_ADDFD_SETFD if number is not None else 0) | (_ADDFD_SEND if answer else 0)
+        how = _ADDFD_SETFD if number is not None else 0
         request = bytearray(_ADDITION.pack(call_id, how, fd, number or 0, flags & os.O_CLOEXEC))
+        # The caller wakes to take it, and only an answer asks the kernel to wake it on our CPU. Waking another CPU
+        # costs as much as all the rest. A caller that a signal lets go on could pass its pinning to a child.
+        pinned = () if self.is_interruptible else _pin(0, thread)
         try:
             return int(ioctl(self._fd, _ADDFD, request))
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ESRCH):
                 raise
             return -errno.EMFILE
+        finally:
+            _unpin(pinned)
+
+
+def _pin(*threads: int) -> Sequence[tuple[int, set[int]]]:
+    """Keeps these threads on the present CPU, as far as they may run there. Gives the CPUs that each had."""
+    assert _sched_getcpu
+    here, pinned = [_sched_getcpu()], []
+    try:
+        for thread in threads:
+            pinned.append((thread, os.sched_getaffinity(thread)))
+            os.sched_setaffinity(thread, here)
+    except (OSError, ValueError):
+        pass
+    return pinned
+
+
+def _unpin(pinned: Sequence[tuple[int, set[int]]]) -> None:
+    for thread, cpus in reversed(pinned):
+        try:  # noqa: SIM105 (`suppress` is slow)
+            os.sched_setaffinity(thread, cpus)
+        except OSError:
+            pass
 
 
 class Memory:

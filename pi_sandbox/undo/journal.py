@@ -11,7 +11,7 @@ import os
 import stat
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 
@@ -31,8 +31,6 @@ _MAX_NAMES = 16
 _FICLONE = 0x40049409
 # The coarsest step of any file system's clock.
 _TICK_NS = 2_000_000_000
-# After a run, a file that is still open is waited for until this many checkpoints have passed since it was opened.
-_GRACE_CHECKPOINTS = 2
 
 
 class Journal:
@@ -160,29 +158,35 @@ class Journal:
         threading.Thread(target=work, args=[fd], daemon=True).start()
         return done
 
-    def checkpoint(self, reviewed: Iterable[str] = ()) -> None:
-        """While a command runs, seals what it is done with. An edit by the user then does not pass for its work."""
-        quiet = [path for path, checkpoint in self._touched.items() if checkpoint < self._checkpoints]
+    def checkpoint(self) -> list[str]:
+        """While a command runs: the paths that it has left alone since the last checkpoint, for `seal_quiet`."""
         self._checkpoints += 1
-        if quiet and (held := writers.open_inodes()) is not None:
-            self._seal(quiet, held, reviewed)
+        return self._quiet(self._touched)
 
-    def settle(self, reviewed: Iterable[str], *, is_running: bool) -> bool:
+    def seal_quiet(self, paths: list[str], held: set[int], reviewed: Collection[str]) -> None:
+        """Seals those that it is done with. An edit by the user then does not pass for its work."""
+        self._seal(self._quiet(paths), held, reviewed)
+
+    def _quiet(self, paths: Iterable[str]) -> list[str]:
+        """Those that are unsealed, and have not been changed since the checkpoint before the latest."""
+        touched, recent = self._touched, self._checkpoints - 1
+        return [path for path in paths if touched.get(path, recent) < recent]
+
+    def settle(self, reviewed: Collection[str], *, is_running: bool) -> bool:
         """Once the commands have ended. Gives whether a background one has a file open that is left to seal later.
 
         After the run that is not for long, or what the user does through a server would pass for the run's work.
         """
         if not is_running:
-            recent = self._checkpoints - _GRACE_CHECKPOINTS
-            self._seal([path for path, checkpoint in self._touched.items() if checkpoint <= recent], set(), reviewed)
+            self._seal(self._quiet(self._touched), set(), reviewed)
         if self._touched:
             self._seal(list(self._touched), writers.open_inodes() or set(), reviewed)
         return bool(self._touched)
 
-    def seal(self, reviewed: Iterable[str] = ()) -> None:
+    def seal(self, reviewed: Collection[str] = ()) -> None:
         self._seal(list(self._touched), set(), reviewed)
 
-    def _seal(self, paths: list[str], held: set[int], reviewed: Iterable[str]) -> None:
+    def _seal(self, paths: list[str], held: set[int], reviewed: Collection[str]) -> None:
         if not self._log:
             return
         states = {}
@@ -202,8 +206,7 @@ class Journal:
                 del self._touched[path]
         try:
             if states:
-                self._log.write(Seal(time.time_ns(), states, list(map(os.fsencode, reviewed))))
-                os.pwrite(self._log.fd, self._log.used.to_bytes(records.USED_BYTES), 0)
+                self._log.seal(states, reviewed)
         except OSError as error:
             self._give_up(error)
 
@@ -224,6 +227,7 @@ class _Log:
         os.fchmod(self.fd, 0o600)
         self.used = os.write(self.fd, bytes(records.USED_BYTES))
         self._extra = 0
+        self._reviewed: set[str] = set()
         self.write(Header(records.VERSION, run))
 
     def write(self, record: records.Record) -> None:
@@ -231,6 +235,13 @@ class _Log:
         if os.write(self.fd, data) < len(data):
             raise OSError("the disk is full")
         self.used += len(data)
+
+    def seal(self, states: dict[bytes, State | None], reviewed: Collection[str]) -> None:
+        """`reviewed` only grows, and readers add up what the seals name."""
+        new = set(reviewed) - self._reviewed if len(reviewed) > len(self._reviewed) else set()
+        self._reviewed |= new
+        self.write(Seal(time.time_ns(), states, list(map(os.fsencode, new))))
+        os.pwrite(self.fd, self.used.to_bytes(records.USED_BYTES), 0)
 
     def reserve(self, size: int, most: int | None) -> bool:
         size = max(size, 4096)

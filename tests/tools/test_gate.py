@@ -183,3 +183,9 @@ def open_files(pid):
     with suppress(OSError):
         for entry in os.scandir(f"/proc/{pid}/fd"):
             yield os.readlink(entry)
+
+
+async def test_a_command_keeps_its_choice_of_cpus(box):
+    script = "import os; os.sched_setaffinity(0, %s); open('new', 'w'); print(sorted(os.sched_getaffinity(0)))"
+    for cpus in (every := sorted(os.sched_getaffinity(0)), every[:1], every[-1:], every):
+        assert (await box.sh(f'{sys.executable} -c "{script % cpus}"')).strip() == str(cpus)

@@ -22,7 +22,7 @@ from pi_sandbox.undo import history, prune, records, report, restore
 from pi_sandbox.undo.diff import diff
 from pi_sandbox.undo.journal import Journal
 from pi_sandbox.undo.plan import plan
-from pi_sandbox.wire.gate import Run
+from pi_sandbox.wire.gate import Checkpoint, Run
 from rig import Rpc, write
 from tools.test_gate import SEEDS, python, random_files, tree
 
@@ -257,7 +257,15 @@ async def test_a_file_opened_as_the_run_ends_comes_back(box, project):
 
 
 async def test_an_edit_after_the_run_to_a_file_that_stays_open_is_kept(box, project):
-    await box.run(f"{HOLDS_OPEN} {OPENED}", "sleep 1")
+    box.changes.run_started("go")
+    await box.sh(f"{HOLDS_OPEN} {OPENED}")
+    (link,) = box.gates.links.values()
+    for _ in range(2):
+        await link.call(Checkpoint())
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(link.settle)  # As its timer does.
+        await anyio.lowlevel.checkpoint()
+        await box.changes.run_ended(Signal())
     write(project / "file", "mine")
     await box.undo()
     assert (project / "file").read_text() == "mine" and not (project / "opened").exists()
@@ -296,6 +304,18 @@ async def test_a_file_that_a_killed_gate_and_the_next_have_changed(box, project,
     await box.changes.run_ended(Signal())
     await box.undo()
     assert (project / "file").read_text() == expected
+
+
+async def test_a_file_that_could_not_be_looked_at_does_not_count_as_new(box, project):
+    write(project / "folder/file", "the only copy")
+    await box.run("touch folder/a; chmod 0 folder; echo > folder/file; chmod 755 folder; rm folder/file")
+    await box.undo()
+    assert (project / "folder/file").read_text() == "the only copy"
+
+
+async def test_a_name_that_cannot_be_made_is_no_change(box):
+    assert "too long" in await box.run(f"echo > {'n' * 300}")
+    assert not box.witness.notices
 
 
 async def test_what_a_background_command_plants_after_the_run_is_named(box, project, until):

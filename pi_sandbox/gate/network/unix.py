@@ -42,10 +42,10 @@ class Unix:
         rules.record(place, entry.path, None)
         with ThreadPoolExecutor(1) as thread:
             thread.submit(self._bind_in_folder, call.umask(), sock, entry, name.startswith(b"/")).result()
-        handle, _, made = call.target(AT_FDCWD, entry.path, follow=False)
+        made = call.target(AT_FDCWD, entry.path, follow=False)
         # In a folder that the job writes itself, it may have moved another server's socket there meanwhile.
-        if stat.S_ISSOCK(made.st_mode) and _leads_to(handle, sock):
-            self._own.add_file(handle)
+        if stat.S_ISSOCK(made.status.st_mode) and _leads_to(made.handle, sock):
+            self._own.add_file(made.handle)
 
     def _bind_in_folder(self, umask: int, sock: socket.socket, entry: Entry, is_absolute: bool) -> None:
         """Servers give clients the name that their socket reports, so it is bound by path and not by descriptor.
@@ -77,7 +77,8 @@ class Unix:
 
     def _checked(self, call: Call, path: str) -> str:
         """A name for that very socket file, if the jail may use it."""
-        handle, real, status = call.target(AT_FDCWD, path)
+        target = call.target(AT_FDCWD, path)
+        handle, real, status = target.handle, target.path, target.status
         if not self._own.own_file(status):
             request = ConnectUnix(real.encode(errors="backslashreplace").decode(), (status.st_dev, status.st_ino))
             if not self._routes.knows(request):
