@@ -34,7 +34,7 @@ from pi_sandbox.host.services import Services
 from pi_sandbox.host.supervisor import FlagReader, Supervisor
 from pi_sandbox.host.toolbox.tools import Toolbox
 from pi_sandbox.host.watchdog import Watchdog
-from pi_sandbox.kernel.paths import absolute, overlap
+from pi_sandbox.kernel.paths import absolute, entries, overlap
 from pi_sandbox.launcher.client import Zygote
 from pi_sandbox.packages import catalog, programs
 from pi_sandbox.places import Places
@@ -258,6 +258,8 @@ def _sessions_folder(config: Config, named: list[str]) -> Path | None:
 
 def _remove_scratch(scratch: Path) -> None:
     """Also what hosts that were killed have left."""
+    for entry in entries(str(scratch)):
+        remove_tree(entry.path)
     with suppress(OSError):
         for name in os.listdir(scratch.parent):
             if name == scratch.name or not _is_running(name.partition("-")[0]):

@@ -11,7 +11,8 @@ from pi_sandbox.kernel.libc import call, prctl
 from pi_sandbox.kernel.spec import Caps
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 1, 36, 38
-_CAPABILITY_VERSION_3 = 0x20080522
+# Version 3, for this process.
+_CAPABILITY_HEADER = ctypes.create_string_buffer(struct.pack("Ii", 0x20080522, 0), 8)
 _STACK_BYTES = 8 << 20
 _DESCRIPTORS = 512
 
@@ -23,8 +24,7 @@ def forbid_new_privileges() -> None:
 def drop_privileges() -> None:
     """Give up every capability. With no_new_privs no program can win one back, not even for root."""
     forbid_new_privileges()
-    header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION_3, 0), 8)
-    call("capset", header, bytes(24))
+    call("capset", _CAPABILITY_HEADER, bytes(24))
 
 
 def limit_resources(caps: Caps) -> None:

@@ -152,7 +152,8 @@ def _run(job: Job) -> None:
     if not job.entry:
         _execute(job)
     os.environb.clear()
-    os.environb.update(job.environ)
+    for name, value in job.environ.items():
+        os.environb[name] = value
     if b"TZ" in job.environ:
         time.tzset()
     sys.dont_write_bytecode = True

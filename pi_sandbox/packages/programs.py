@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Mapping
 
 from pi_sandbox.places import Places
@@ -25,6 +24,8 @@ def node_environment(places: Places) -> dict[str, str]:
 
 
 def find(program: str, environ: Mapping[str, str]) -> str | None:
+    import shutil
+
     return shutil.which(program, path=environ["PATH"])
 
 

@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import os
 from collections.abc import Callable, Iterable
+from types import FunctionType
 from typing import Any, TypeVar
 
 from pi_core.tool import ToolError
@@ -22,6 +23,10 @@ def where(function: Callable[..., Any]) -> str:
 
 def check_parameters(function: Callable[..., Any], *names: str) -> None:
     """Now, since the TypeError of a later call would have no line of the author's in it."""
+    # The usual case first: `inspect.signature` would make every worker copy 200 KB of the memory that they share.
+    code = function.__code__ if type(function) is FunctionType else None
+    if code and code.co_argcount == len(names) and not code.co_kwonlyargcount:
+        return
     try:
         inspect.signature(function, follow_wrapped=False).bind(*names)
     except TypeError:

@@ -98,21 +98,25 @@ def watch_files(link: Link) -> None:
         globber.scandir = os.scandir
 
 
-def watch_variables(link: Link) -> None:
+class _Environ(type(os.environ)):  # type: ignore[misc]
     """A variable that is looked for and missing is asked of the host, once."""
-    asked: set[str] = set()
+
+    link: Link
+    asked: set[str]
+
+    def __getitem__(self, name: str) -> Any:
+        if isinstance(name, str) and name not in self.asked and self.link.can_block and name.isidentifier():
+            self.asked.add(name)
+            if name not in self:
+                with suppress(Mistake, RuntimeError, PermissionError):
+                    if (value := self.link.request_blocking(GetEnv(name), str | None)) is not None:
+                        self[name] = value
+        return super().__getitem__(name)
+
+
+def watch_variables(link: Link) -> None:
     # Or a guard would look for its rules in the usual folder, find none, and nobody would know.
     if link.load.agent_dir != os.path.join(link.load.user_home, ".pi", "agent"):
         os.environ["PI_CODING_AGENT_DIR"] = link.load.agent_dir
-
-    class Environ(type(os.environ)):  # type: ignore[misc]
-        def __getitem__(self, name: str) -> Any:
-            if isinstance(name, str) and name not in asked and link.can_block and name.isidentifier():
-                asked.add(name)
-                if name not in self:
-                    with suppress(Mistake, RuntimeError, PermissionError):
-                        if (value := link.request_blocking(GetEnv(name), str | None)) is not None:
-                            self[name] = value
-            return super().__getitem__(name)
-
-    os.environ.__class__ = Environ
+    vars(os.environ).update(link=link, asked=set())
+    os.environ.__class__ = _Environ

@@ -227,6 +227,7 @@ _CALLS = {kind.__name__: (kind, method) for kind, method in _METHODS.items()}
 def prepare() -> None:
     """Run once in the zygote, so that workers share what each would otherwise build."""
     unawaited.warn_every_time()
+    asyncio.set_event_loop(None)
     results = (rule.result for rule in RULES.values() if rule.result)
     for kind in (frames.Frame, Register, list[Message], *_METHODS, *results):
         frames.decoder(kind)
