@@ -28,7 +28,7 @@ class Changes(RunObserver):
         self._is_running = False
         self._ended = 0
         self._late: dict[str, LateChanges] = {}
-        gates.on_late_changes = self._warn_of_late_changes
+        gates.subscribe(self._warn_of_late_changes)
 
     def run_started(self, prompt: str) -> None:
         self._is_running = True

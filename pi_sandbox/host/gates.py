@@ -41,12 +41,14 @@ OUTSIDE_A_RUN = "Outside a run"
 
 
 class GateLink(Peer):
-    def __init__(self, gates: "Gates", owner: GateOwner, child: Child, to_gate: int, from_gate: int) -> None:
+    def __init__(
+        self, gates: "Gates", owner: GateOwner, child: Child, to_gate: int, from_gate: int, *, has_journal: bool
+    ) -> None:
         super().__init__(from_gate, to_gate, distrust=True)
         self.owner, self._gates, self._child = owner, gates, child
         # The commands that are being waited for. The gate settles once they have all ended.
         self.commands = 0
-        self.has_journal = False
+        self.has_journal = has_journal
         self._is_settled, self._has_started = True, False
         self._settling: asyncio.Task[None] | None = None
         self._acknowledged: Run | None = None
@@ -131,8 +133,7 @@ class Gates:
         self.run, self.is_running = Run.new(OUTSIDE_A_RUN, self.session), False
         self._lock: ExitStack | None = None
         self._has_late_changes = False
-        # Called when files may have been changed since the run ended.
-        self.on_late_changes: Callable[[], None] = lambda: None
+        self._subscribers: list[Callable[[], None]] = []
 
     @cached_property
     def router(self) -> "Router":
@@ -148,8 +149,7 @@ class Gates:
         if not job.gate:
             return self._zygote.start(job, *streams)
         child, (*ends, to_gate, from_gate) = self._zygote.start(job, *streams, Stream.IN, Stream.OUT)
-        link = self.links[child] = GateLink(self, owner, child, to_gate, from_gate)
-        link.has_journal = bool(job.gate.journal)
+        link = self.links[child] = GateLink(self, owner, child, to_gate, from_gate, has_journal=bool(job.gate.journal))
         self._announce(link)
         return child, ends
 
@@ -171,9 +171,13 @@ class Gates:
         finally:
             self._unlock()
 
+    def subscribe(self, on_late_changes: Callable[[], None]) -> None:
+        """It is called when files may have been changed since the run ended."""
+        self._subscribers.append(on_late_changes)
+
     def report_late_changes(self) -> None:
-        if self._has_late_changes:
-            self.on_late_changes()
+        for subscriber in self._subscribers if self._has_late_changes else ():
+            subscriber()
 
     def on_change(self) -> None:
         self._has_late_changes |= not self.is_running

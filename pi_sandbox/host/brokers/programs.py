@@ -126,12 +126,18 @@ class Program(Stream):
 
 
 class ProgramBroker:
-    def __init__(self, services: Services, streams: Streams, record: Callable[..., None], owner: GateOwner) -> None:
-        self._owner = owner
+    def __init__(
+        self,
+        services: Services,
+        streams: Streams,
+        record: Callable[..., None],
+        owner: GateOwner,
+        on_start: Callable[[Sequence[Rule] | None], None],
+    ) -> None:
+        """`on_start` is told what each program may reach, or None if it is not confined."""
+        self._owner, self._on_start = owner, on_start
         self._services, self._streams, self._record = services, streams, record
         self._turns = asyncio.Semaphore(EXECS_AT_ONCE)
-        # What the program that was started last may reach, if it is confined.
-        self.spawned_rules: Sequence[Rule] | None = None
 
     async def exec(self, request: Exec, jail: ExtensionJail) -> ExecResult:
         """Run it to its end and gather its output."""
@@ -200,7 +206,7 @@ class ProgramBroker:
         with suppress(FileExistsError):
             jail.plan.home.mkdir(0o700)
         job = await anyio.to_thread.run_sync(program_job, jail, command, abandon_on_cancel=True)
-        self.spawned_rules = job.spec.rules if job.spec else None
+        self._on_start(job.spec.rules if job.spec else None)
         return job
 
 

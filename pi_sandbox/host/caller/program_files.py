@@ -44,7 +44,14 @@ class ProgramFiles:
         self._usual, self._grants, self._places, self._refuse = usual, grants, places, refuse
         self._refused: list[str] = []
         # Those of the jail that the program last started in. None for one that is no program, or is not confined.
-        self.rules: Sequence[Rule] | None = None
+        self._rules: Sequence[Rule] | None = None
+
+    @property
+    def is_confined(self) -> bool:
+        return self._rules is not None
+
+    def note_start(self, rules: Sequence[Rule] | None) -> None:
+        self._rules = rules
 
     async def question(self, question: Question) -> bool:
         if question.kind != "write":
@@ -82,10 +89,10 @@ class ProgramFiles:
 
     def _closed_in(self, error: str, arguments: Iterable[object]) -> list[str]:
         """Reads are not trapped. These are the paths that the error names, or else the call, and the jail lacks."""
-        if self.rules is None or not (lines := list(filter(_DENIED.search, error[-_SCANNED:].splitlines()))):
+        if self._rules is None or not (lines := list(filter(_DENIED.search, error[-_SCANNED:].splitlines()))):
             return []
         # Nothing in its own home is ever denied, so that needs no telling apart.
-        reach = Reach(self._places, self.rules, (), (), "/dev/null", ())
+        reach = Reach(self._places, self._rules, (), (), "/dev/null", ())
         named = [f"denied: {value}" for value in arguments if isinstance(value, str) and value.isprintable()]
 
         def found(texts: list[str]) -> dict[str, None]:

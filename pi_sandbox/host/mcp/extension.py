@@ -118,7 +118,7 @@ class ServerExtension(SandboxedExtension):
             if self.state == "disabled":
                 return False
             problem = str(error)
-            if self.mcp.files.rules is not None and _MISSING.search(problem):
+            if self.mcp.files.is_confined and _MISSING.search(problem):
                 problem += f"\nIt runs in a jail. If it lacks a file or folder: pi-sandbox grant {self.name} read:PATH"
             self.mcp.note(Link.FAILED if self.mcp.credentials.challenge is None else Link.NEEDS_SIGN_IN, problem)
         else:

@@ -56,7 +56,6 @@ class ServerRequests:
             stderr=request.stderr,
         )
         await self._brokers.spawn(spawn)
-        self._state.files.rules = self._brokers.spawned_rules
 
     def _check_unchanged(self) -> None:
         """A project's script runs where it lies, and tools may have changed it since the server last started."""

@@ -59,6 +59,8 @@ class BrokerRequests:
         self.streams = Streams()
         # Set with the first program of an extension that is asked about its needs.
         self._files: ProgramFiles | None = None
+        # Those of the jail that the latest program started in, if it is confined.
+        self._rules: Sequence[Rule] | None = None
         # By the stream of each spawned program's standard error.
         self._errors: dict[int, _Errors] = {}
 
@@ -109,15 +111,16 @@ class BrokerRequests:
     def _watch_reads(self, command: r.Command) -> "MissedReads | None":
         from pi_sandbox.host.caller.missed_reads import MissedReads
 
-        if self.spawned_rules is None:
+        if self._rules is None:
             return None
-        missed = MissedReads(command, self.spawned_rules, self._caller, self._services.places)
+        missed = MissedReads(command, self._rules, self._caller, self._services.places)
         missed.note_arguments()
         return missed
 
-    @property
-    def spawned_rules(self) -> Sequence[Rule] | None:
-        return self._programs.spawned_rules
+    def _note_start(self, rules: Sequence[Rule] | None) -> None:
+        self._rules = rules
+        if files := self._caller.server.files if self._caller.server else self._files:
+            files.note_start(rules)
 
     async def _start(self, command: r.Command, start: Callable[[ExtensionJail], Awaitable[T]]) -> T:
         """A program that turns out to be a file of the project's also needs `read:` for that file."""
@@ -133,10 +136,8 @@ class BrokerRequests:
 
     async def _ask_about_files(self, error: str = "") -> None:
         """After a yes the worker is replaced, so that the program is started again with the grant."""
-        if self._files:
-            self._files.rules = self.spawned_rules
-            if await self._files.ask_about_refusals(error):
-                self._apply_file_grants()
+        if self._files and await self._files.ask_about_refusals(error):
+            self._apply_file_grants()
 
     async def wait_child(self, request: r.WaitChild) -> r.Exit:
         ended = await self._programs.wait(request.child)
@@ -194,7 +195,7 @@ class BrokerRequests:
 
             self._files = ProgramFiles(caller.gate_owner, caller.grants, self._services.places, caller.refuse)
         record = partial(caller.reporter.record, "exec")
-        return ProgramBroker(self._services, self.streams, record, self._files or caller.gate_owner)
+        return ProgramBroker(self._services, self.streams, record, self._files or caller.gate_owner, self._note_start)
 
     @cached_property
     def _http(self) -> "HttpBroker":
