@@ -8,7 +8,8 @@ from pathlib import Path
 def remove_tree(folder: Path | str) -> None:
     """Never raises and follows no link, however deep the tree and whatever its modes."""
     with suppress(OSError):
-        return os.rmdir(folder)  # Most are empty, and shutil is slow to import.
+        os.rmdir(folder)  # Most are empty, and shutil is slow to import.
+        return
     import shutil
 
     with suppress(RecursionError):

@@ -96,7 +96,7 @@ class Connection(asyncio.Protocol):
             self._is_usable = False
             return
         incoming.feed(data)
-        if incoming.unread_bytes >= _UNREAD_BYTES:
+        if incoming.unread_bytes >= _UNREAD_BYTES and not incoming.has_ended:
             self._transport.pause_reading()
         self._wake(True)
 

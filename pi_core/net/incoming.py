@@ -22,7 +22,11 @@ class Incoming:
         self._parser = httptools.HttpResponseParser(self)
         # Small servers do these. They matter only to a proxy, which could be misled about where a message ends.
         self._parser.set_dangerous_leniencies(
-            lenient_chunked_length=True, lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
+            lenient_headers=True,
+            lenient_keep_alive=True,
+            lenient_chunked_length=True,
+            lenient_optional_cr_before_lf=True,
+            lenient_spaces_after_chunk_size=True,
         )
 
     @property
@@ -65,9 +69,12 @@ class Incoming:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self.status:  # Or it is a trailer.
-            self.fields.append((name.lower(), value.rstrip()))
+            self.fields.append((name.lower(), value.rstrip(b" ")))
 
     def on_headers_complete(self) -> None:
+        # Such as gzip, which would hide a secret in the body from whoever has to mask it.
+        if [value.lower() for name, value in self.fields if name == b"transfer-encoding"] not in ([], [b"chunked"]):
+            raise httptools.HttpParserError("a transfer coding that was not asked for")
         if (status := self._parser.get_status_code()) >= 200:
             self.status, self.is_complete, self._head_bytes = status, not self._has_body, 0
 

@@ -11,7 +11,7 @@ from pi_core.net.errors import InvalidRequest, ProxyError
 from pi_core.net.incoming import Incoming
 from pi_core.net.proxy import Proxy
 
-MAX_IDLE, _IDLE_SECONDS = 32, 60
+MAX_IDLE = 32
 _NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _TARGET = re.compile(r"[!-~]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -75,9 +75,12 @@ async def _dial(origin: Origin) -> Connection:
 
 
 class Pool:
-    def __init__(self, silent_seconds: float | None, dial: Callable[[Origin], Awaitable[Connection]] = _dial) -> None:
+    def __init__(
+        self, silent_seconds: float | None, idle_seconds: float, dial: Callable[[Origin], Awaitable[Connection]] = _dial
+    ) -> None:
         """`dial` makes the connections that go through no proxy."""
-        self._silent_seconds, self._dial = silent_seconds, dial
+        self._silent_seconds, self._idle_seconds, self._dial = silent_seconds, idle_seconds, dial
+        self._is_closed = False
         # Oldest first, each with where it leads and when it was last used.
         self._idle: dict[Connection, tuple[tuple[Origin, Proxy | None], float]] = {}
 
@@ -99,12 +102,14 @@ class Pool:
         return Response(incoming, connection, partial(self._release, route))
 
     def close(self) -> None:
+        """A connection that is in use ends with its response."""
+        self._is_closed = True
         while self._idle:
             self._idle.popitem()[0].close()
 
     def _take_idle(self, route: tuple[Origin, Proxy | None]) -> Connection | None:
         for connection, (its_route, used) in reversed(list(self._idle.items())):
-            if not connection.is_idle or time.monotonic() - used > _IDLE_SECONDS:
+            if not connection.is_idle or time.monotonic() - used > self._idle_seconds:
                 self._drop(connection)
             elif its_route == route:
                 del self._idle[connection]
@@ -112,7 +117,7 @@ class Pool:
         return None
 
     def _release(self, route: tuple[Origin, Proxy | None], connection: Connection) -> None:
-        if not connection.is_idle:
+        if self._is_closed or not connection.is_idle:
             return connection.close()
         self._idle[connection] = route, time.monotonic()
         if len(self._idle) > MAX_IDLE:

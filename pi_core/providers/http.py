@@ -14,7 +14,7 @@ from pi_core.net.pool import Origin, Pool, Request, Response
 from pi_core.net.proxy import DEFAULT_PORTS, Proxy, proxy_for
 from pi_core.net.tls import certificate_advice
 
-SILENT_SECONDS = 600.0
+_SILENT_SECONDS, _IDLE_SECONDS = 600, 60
 # A connection that breaks later than this was not merely stale: the server may have begun the work.
 _CLOSING_SECONDS = 2
 _SMALL_ANSWER_BYTES = 4 * 2**20
@@ -29,7 +29,7 @@ class _Endpoint(NamedTuple):
 
 class Connections:
     def __init__(self, environ: Mapping[str, str]) -> None:
-        self._environ, self._pool = environ, Pool(SILENT_SECONDS)
+        self._environ, self._pool = environ, Pool(_SILENT_SECONDS, _IDLE_SECONDS)
         self._endpoints: dict[str, _Endpoint] = {}
 
     @asynccontextmanager

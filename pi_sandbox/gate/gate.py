@@ -28,8 +28,8 @@ from pi_sandbox.gate.network.network import Network
 from pi_sandbox.gate.rules import Rules
 from pi_sandbox.gate.undelivered import Undelivered
 from pi_sandbox.kernel.notify import Listener
-from pi_sandbox.undo import writers
 from pi_sandbox.undo.journal import Journal
+from pi_sandbox.undo.writers import held_files
 from pi_sandbox.wire import frames
 from pi_sandbox.wire.gate import Begin, Refusal, Run, Settle, Started
 from pi_sandbox.wire.jobs import GateSpec
@@ -101,7 +101,7 @@ class Gate(Peer):
     async def _checkpoint(self) -> None:
         with self.lock:
             quiet = self._journal.checkpoint()
-        if quiet and (held := writers.open_inodes()) is not None:
+        if quiet and (held := held_files()):
             for start in range(0, len(quiet), _SEALED_AT_ONCE):
                 with self.lock:
                     self._journal.seal_quiet(quiet[start : start + _SEALED_AT_ONCE], held, self._guards.reviewed)

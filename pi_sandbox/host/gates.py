@@ -199,9 +199,9 @@ class Gates:
     def on_gate_closed(self, link: GateLink, is_settled: bool) -> None:
         self.links = {child: other for child, other in self.links.items() if other is not link}
         if link.has_journal and not is_settled:
-            from pi_sandbox.undo.history import mark_ended
+            from pi_sandbox.undo.history import seal_ended
 
-            mark_ended(str(self._places.journal), self.run)
+            seal_ended(str(self._places.journal), self.run)
 
     def _announce(self, link: GateLink) -> None:
         link.tell(Begin(self.run if self.is_running or link.owner.records_between_runs else None))

@@ -6,7 +6,6 @@ import os
 import select
 import struct
 import threading
-from collections.abc import Sequence
 from contextlib import suppress
 from fcntl import ioctl
 
@@ -107,7 +106,7 @@ class Listener:
         request = bytearray(_ADDITION.pack(call_id, how, fd, number or 0, flags & os.O_CLOEXEC))
         # The caller wakes to take it, and only an answer asks the kernel to wake it on our CPU. Waking another CPU
         # costs as much as all the rest. A caller that a signal lets go on could pass its pinning to a child.
-        pinned = () if self.is_interruptible else _pin(0, thread)
+        pinning = _Pinning() if self.is_interruptible else _Pinning(0, thread)
         try:
             return int(ioctl(self._fd, _ADDFD, request))
         except OSError as error:
@@ -115,28 +114,31 @@ class Listener:
                 raise
             return -errno.EMFILE
         finally:
-            _unpin(pinned)
+            pinning.end()
 
 
-def _pin(*threads: int) -> Sequence[tuple[int, set[int]]]:
-    """Keeps these threads on the present CPU, as far as they may run there. Gives the CPUs that each had."""
-    assert _sched_getcpu
-    here, pinned = [_sched_getcpu()], []
-    try:
-        for thread in threads:
-            pinned.append((thread, os.sched_getaffinity(thread)))
-            os.sched_setaffinity(thread, here)
-    except (OSError, ValueError):
-        pass
-    return pinned
+class _Pinning:
+    """Keeps threads on the present CPU, as far as they may run there."""
 
-
-def _unpin(pinned: Sequence[tuple[int, set[int]]]) -> None:
-    for thread, cpus in reversed(pinned):
-        try:  # noqa: SIM105 (`suppress` is slow)
-            os.sched_setaffinity(thread, cpus)
+    def __init__(self, *threads: int) -> None:
+        assert _sched_getcpu
+        self._here = {_sched_getcpu()}
+        self._earlier: dict[int, set[int]] = {}
+        try:
+            for thread in threads:
+                if (cpus := os.sched_getaffinity(thread)) > self._here:
+                    self._earlier[thread] = cpus
+                    os.sched_setaffinity(thread, self._here)
         except OSError:
             pass
+
+    def end(self) -> None:
+        for thread, cpus in self._earlier.items():
+            try:
+                if not thread or os.sched_getaffinity(thread) == self._here:  # Or another thread has moved it since.
+                    os.sched_setaffinity(thread, cpus)
+            except OSError:
+                pass
 
 
 class Memory:

@@ -1,7 +1,10 @@
 """Reads the journal: which runs there are, and what each changed."""
 
+import fcntl
+import math
 import os
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -32,8 +35,8 @@ class Change(NamedTuple):
         return before
 
 
-# When a gate first changed a path and when it was done with it, the path, and what it held at those times.
-_Step = tuple[int, int, bytes, State | None, State | None]
+# When a gate first changed a path and when it sealed it, the path, and what it held at those times.
+_Step = tuple[int, float, bytes, State | None, State | None]
 
 
 @dataclass
@@ -114,15 +117,16 @@ def load(folder: str) -> Recorded | None:
     steps = [step for log in logs(folder) for step in _steps(log, recorded)]
     steps.sort(key=lambda step: step[0])
     changes: dict[str, Change] = {}
-    sealed: dict[str, int] = {}
-    for start, end, name, before, after in steps:
+    sealed: dict[str, float] = {}
+    for start, end, name, found, after in steps:
+        before = found
         if (earlier := changes.get(path := os.fsdecode(name))) is None:
             recorded.times[path] = start
         elif start < sealed[path]:  # Two gates had it at once, such as the tools' and an extension's.
             before = earlier.before
-            if end < sealed[path]:
+            if end < sealed[path] and not _takes_away(earlier.after, found, after):
                 continue
-        elif is_same(earlier.after, before) or (earlier.after == UNKNOWN and _is_older(before, sealed[path])):
+        elif is_same(earlier.after, before):
             before = earlier.before
         else:
             recorded.shared.add(path)  # Their version is the one to go back to.
@@ -131,9 +135,9 @@ def load(folder: str) -> Recorded | None:
     return recorded
 
 
-def _is_older(state: State | None, time: int) -> bool:
-    """Whether what a later gate found can be what a killed one left at `time`."""
-    return not state or state.modified <= time
+def _takes_away(held: State | None, before: State | None, after: State | None) -> bool:
+    """Whether a step has removed or replaced the file that another gate's command had open, and last saw there."""
+    return bool(held and before and held.inode == before.inode and not (after and after.inode == held.inode))
 
 
 def _loaded(folders: list[str]) -> Iterator[Recorded]:
@@ -153,7 +157,7 @@ def _run_in(folder: str) -> Run | None:
 
 def _steps(log: str, recorded: Recorded) -> Iterator[_Step]:
     with open(log, "rb") as file:
-        data, ended = file.read(), os.fstat(file.fileno()).st_mtime_ns + _SLACK_NS
+        data, written = file.read(), os.fstat(file.fileno()).st_mtime_ns
     pending: dict[bytes, Before] = {}
     for record, _ in records.unpack(data):
         if isinstance(record, Before):
@@ -169,8 +173,8 @@ def _steps(log: str, recorded: Recorded) -> Iterator[_Step]:
             after = survey.state(os.fsdecode(path))
             if after and not stat.S_ISDIR(after.mode) and not is_same(after, first.state):
                 with suppress(OSError):
-                    after = UNKNOWN if os.lstat(path).st_ctime_ns > ended else after
-            yield first.time, ended, path, first.state, after
+                    after = UNKNOWN if os.lstat(path).st_ctime_ns > written + _SLACK_NS else after
+            yield first.time, math.inf, path, first.state, after
 
 
 def _differs(before: State | None, after: State | None) -> bool:
@@ -178,11 +182,23 @@ def _differs(before: State | None, after: State | None) -> bool:
     return not is_same(before, after) or bool(before and before.is_file and before != after)
 
 
-def mark_ended(journal: str, run: Run) -> None:
+def seal_ended(journal: str, run: Run) -> None:
     """For a gate that has just died with its commands: all that is on disk now is their work."""
     for log in logs(f"{journal}/{run.id}"):
-        with suppress(OSError):
-            os.utime(log)
+        with suppress(OSError), open(log, "r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # A gate that lives holds its own.
+            pending, whole = set[bytes](), records.USED_BYTES
+            for record, whole in records.unpack(file.read()):  # noqa: B007
+                if isinstance(record, Before):
+                    pending.add(record.path)
+                elif isinstance(record, Seal):
+                    pending.difference_update(record.states)
+            if pending:
+                os.utime(log)  # For `_steps` to go by, should the disk be full.
+                with Survey() as survey:
+                    states = {path: survey.state(os.fsdecode(path)) for path in sorted(pending)}
+                file.truncate(file.seek(whole))
+                file.write(records.pack(Seal(time.time_ns(), states, [])))
 
 
 def run_folders(journal: str) -> list[str]:

@@ -16,8 +16,9 @@ from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 
 from pi_sandbox.kernel.paths import entries
-from pi_sandbox.undo import records, writers
+from pi_sandbox.undo import records
 from pi_sandbox.undo.records import Before, Header, Seal, State, Survey, is_same, open_folder, state_of
+from pi_sandbox.undo.writers import Held, held_files
 from pi_sandbox.wire.gate import Run
 
 MAX_RUN_BYTES = 2 << 30
@@ -80,10 +81,12 @@ class Journal:
     def _record(self, path: str, status: os.stat_result | None) -> None:
         if not self._run:
             return
+        if (held := self._held.get(path)) and not (status and status.st_ino == held.inode):
+            self._write_seal({path: held}, ())  # As in `_seal`.
+        self._held.pop(path, None)
         is_recorded = path in self._touched
         self._touched[path] = self._checkpoints
-        if is_recorded:
-            self._held.pop(path, None)
+        if is_recorded or not self._run:
             return
         try:
             state = status and state_of(status, path)
@@ -163,7 +166,7 @@ class Journal:
         self._checkpoints += 1
         return self._quiet(self._touched)
 
-    def seal_quiet(self, paths: list[str], held: set[int], reviewed: Collection[str]) -> None:
+    def seal_quiet(self, paths: list[str], held: Held, reviewed: Collection[str]) -> None:
         """Seals those that it is done with. An edit by the user then does not pass for its work."""
         self._seal(self._quiet(paths), held, reviewed)
 
@@ -178,15 +181,15 @@ class Journal:
         After the run that is not for long, or what the user does through a server would pass for the run's work.
         """
         if not is_running:
-            self._seal(self._quiet(self._touched), set(), reviewed)
+            self._seal(self._quiet(self._touched), Held(), reviewed)
         if self._touched:
-            self._seal(list(self._touched), writers.open_inodes() or set(), reviewed)
+            self._seal(list(self._touched), held_files() or Held(), reviewed)
         return bool(self._touched)
 
     def seal(self, reviewed: Collection[str] = ()) -> None:
-        self._seal(list(self._touched), set(), reviewed)
+        self._seal(list(self._touched), Held(), reviewed)
 
-    def _seal(self, paths: list[str], held: set[int], reviewed: Collection[str]) -> None:
+    def _seal(self, paths: list[str], held: Held, reviewed: Collection[str]) -> None:
         if not self._log:
             return
         states = {}
@@ -194,19 +197,24 @@ class Journal:
             for path in paths:
                 state, was_held = survey.state(path), self._held.pop(path, None)
                 if was_held and not (state and state.inode == was_held.inode):
-                    state = was_held  # Not through the gate, so it is the user who has replaced or removed it.
+                    state = was_held  # Not through this gate, so it may be the user who has replaced or removed it.
                 elif state and state.is_file:
-                    if state.inode in held:
+                    if held.has(path, state.inode):
                         self._held[path] = state
                         continue
                     if self._opened and state.key in self._opened:
                         _show_change(path, state, self._opened[state.key], f"{self._log.folder}/files/{state.key}")
                         state = survey.state(path)
-                states[os.fsencode(path)] = self._sealed[path] = state
-                del self._touched[path]
+                states[path] = state
+        self._write_seal(states, reviewed)
+
+    def _write_seal(self, states: dict[str, State | None], reviewed: Collection[str]) -> None:
+        self._sealed |= states
+        for path in states:
+            del self._touched[path]
         try:
-            if states:
-                self._log.seal(states, reviewed)
+            if states and self._log:
+                self._log.seal({os.fsencode(path): state for path, state in states.items()}, reviewed)
         except OSError as error:
             self._give_up(error)
 
@@ -225,6 +233,8 @@ class _Log:
                 os.chmod(folder, 0o700)
         self.fd = os.open(f"{self.folder}/{os.urandom(4).hex()}.log", os.O_WRONLY | os.O_CREAT | os.O_EXCL)
         os.fchmod(self.fd, 0o600)
+        with suppress(OSError):  # Tells the host that this log is still being written.
+            fcntl.flock(self.fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
         self.used = os.write(self.fd, bytes(records.USED_BYTES))
         self._extra = 0
         self._reviewed: set[str] = set()

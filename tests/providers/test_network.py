@@ -17,7 +17,7 @@ CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 class Site:
     def __init__(self, answer, silent_seconds):
-        self.answer, self.pool, self.connections, self.open = answer, Pool(silent_seconds), 0, 0
+        self.answer, self.pool, self.connections, self.open = answer, Pool(silent_seconds, 60), 0, 0
 
     async def serve(self, reader, writer):
         self.connections += 1
@@ -76,6 +76,8 @@ async def test_bodies_larger_than_every_buffer_arrive_whole():
         (b"HTTP/1.1 200\ncontent-length: 2\n\nhi", True, 1),
         (b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\n", True, 1),
         (b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 2\r\n\r\nhi", True, 2),
+        (b"HTTP/1.1 200 OK\r\nfolded: a\r\n b\r\nset-cookie: \1\r\ncontent-length: 2\r\n\r\nhi", True, 1),
+        (b"HTTP/1.0 100 Continue\r\n\r\n" + OK % 2 + b"hi", True, 1),
         (b"HTTP/1.0 200 OK\r\n\r\nhi", False, 2),
         (OK % 2 + b"hi" + OK % 5 + b"stale", True, 2),
         (OK % 2 + b"hi there", True, 2),
@@ -106,6 +108,7 @@ async def test_answers_that_have_no_body():
         (b"", False, "broke off"),
         (OK % 10 + b"half", False, "broke off"),
         (CHUNKED + b"2\r\nhi\r\n", False, "broke off"),
+        (CHUNKED.replace(b"chunked", b"gzip, chunked") + b"2\r\nhi\r\n0\r\n\r\n", True, "did not speak HTTP"),
         (b"SSH-2.0-secret\r\n", True, "did not speak HTTP$"),
         (b"HTTP/1.1 101 Switch\r\nconnection: upgrade\r\nupgrade: x\r\n\r\n", True, "did not speak HTTP"),
         (b"HTTP/1.1 200 OK\r\nlong: " + b"x" * 600_000, True, "KB of headers"),
@@ -174,6 +177,14 @@ async def test_a_body_that_nobody_reads_is_not_gathered():
         with closing(await site.send()) as response:
             await stalled.wait()
             assert len(await anext(response)) < 1 << 20
+
+
+@pytest.mark.parametrize("size", [200_000, 270_000, 400_000, 600_000])
+async def test_a_body_that_was_left_unread_does_not_hold_up_the_next(size):
+    async with serving(saying(OK % size + bytes(size))) as site:
+        with closing(await site.send()):
+            await asyncio.sleep(0.03)
+        assert len(await site.fetch()) == size
 
 
 async def test_only_so_many_connections_are_kept():

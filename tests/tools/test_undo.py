@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing, suppress
+from pathlib import Path
 
 import anyio
 import msgspec
@@ -22,6 +23,7 @@ from pi_sandbox.undo import history, prune, records, report, restore
 from pi_sandbox.undo.diff import diff
 from pi_sandbox.undo.journal import Journal
 from pi_sandbox.undo.plan import plan
+from pi_sandbox.undo.writers import held_files
 from pi_sandbox.wire.gate import Checkpoint, Run
 from rig import Rpc, write
 from tools.test_gate import SEEDS, python, random_files, tree
@@ -271,39 +273,83 @@ async def test_an_edit_after_the_run_to_a_file_that_stays_open_is_kept(box, proj
     assert (project / "file").read_text() == "mine" and not (project / "opened").exists()
 
 
-async def test_a_file_that_the_user_replaces_while_it_is_open_is_kept(box, project):
+def save_as_editors_do(path, text="mine"):
+    write(draft := path.with_name("draft"), text)
+    os.utime(draft, (1, 1))
+    draft.replace(path)
+
+
+@pytest.mark.parametrize("command", [f"touch go; {WRITTEN}", "echo again > file"])
+async def test_a_file_that_the_user_replaces_while_it_is_open_is_kept(box, project, command):
     box.changes.run_started("go")
     await box.sh(f"{HOLDS_OPEN} {OPENED}")
-    write(project / "draft", "mine")
-    (project / "draft").replace(project / "file")
-    await box.sh(f"touch go; {WRITTEN}")
+    save_as_editors_do(project / "file")
+    await box.sh(command)
     await box.changes.run_ended(Signal())
     await box.undo()
     assert (project / "file").read_text() == "mine"
 
 
-@pytest.mark.parametrize(("edit", "expected"), [(None, "old"), ("mine", "mine")])
-async def test_a_file_that_a_killed_gate_and_the_next_have_changed(box, project, until, edit, expected):
+@pytest.mark.parametrize("command", ["rm file", "sed -i s/^/x/ file"])
+async def test_a_file_that_another_gate_takes_away_while_it_is_open_comes_back(make_box, project, world, command):
+    write(project / "file", "old")
+    write(world.home / "notes", "")
+    box = make_box()
+    box.changes.run_started("go")
+    await box.sh(f"{HOLDS_OPEN} {OPENED}")
+    # A change of allowances starts a new gate.
+    box.toolbox._allowed.give([f"read:{world.home}/notes"])
+    await box.sh(command)
+    assert len(box.gates.links) == 2
+    await box.changes.run_ended(Signal())
+    await box.undo()
+    assert (project / "file").read_text() == "old"
+
+
+def test_a_pipe_is_not_taken_for_a_file_of_the_same_number(tmp_path):
+    with (
+        open(tmp_path / "file", "w") as file,
+        subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=file, stderr=subprocess.PIPE) as child,
+    ):
+        held = held_files()
+        assert held.has(file.name, os.stat(file.name).st_ino)
+        assert not held.has(file.name, os.fstat(child.stderr.fileno()).st_ino)
+
+
+async def kill_gate_amid_a_write(box, path, until):
     def is_holder(process):
         with suppress(psutil.Error):
-            return any(file.path == str(project / "file") for file in process.open_files())
+            return any(file.path == str(path) for file in process.open_files())
 
-    write(project / "file", "old")
-    box.changes.run_started("go")
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(lambda: box.call("bash", command="exec 3>> file; echo 1 >&3; touch opened; sleep 60"))
-        await until((project / "opened").exists)
+        tasks.start_soon(lambda: box.call("bash", command=f"exec 3>> {path}; echo 1 >&3; touch {path}.open; sleep 60"))
+        await until(path.with_suffix(".open").exists)
         # Below this process come the zygote, the outer process and the gate.
         me = psutil.Process()
         holder = next(one for one in me.children(recursive=True) if is_holder(one))
         holder.parents()[holder.parents().index(me) - 3].kill()
-    await anyio.sleep(0.2)
-    if edit:
-        write(project / "file", edit)
+    await until(lambda: not box.gates.links)
+
+
+@pytest.mark.parametrize(
+    ("edit", "expected"),
+    [
+        (Path.exists, ["old"]),
+        (lambda path: write(path, "mine"), ["mine"]),
+        (save_as_editors_do, ["mine"]),
+        (os.remove, []),
+    ],
+)
+async def test_a_file_that_a_killed_gate_and_the_next_have_changed(box, project, until, edit, expected):
+    write(project / "file", "old")
+    box.changes.run_started("go")
+    await kill_gate_amid_a_write(box, project / "file", until)
+    edit(project / "file")
     await box.sh("echo 2 >> file")
+    await kill_gate_amid_a_write(box, project / "other", until)
     await box.changes.run_ended(Signal())
     await box.undo()
-    assert (project / "file").read_text() == expected
+    assert [path.read_text() for path in project.iterdir()] == expected
 
 
 async def test_a_file_that_could_not_be_looked_at_does_not_count_as_new(box, project):

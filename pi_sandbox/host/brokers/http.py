@@ -24,6 +24,7 @@ MAX_STREAMS = 32
 MAX_RESPONSE_BYTES = 2**30
 SILENT_SECONDS = 300.0
 STREAM_SECONDS = 3600.0
+_IDLE_SECONDS = 30
 _READ_BYTES = 64 * 1024
 
 
@@ -82,7 +83,7 @@ class HttpBroker:
         self._grants, self._environ, self._streams = grants, environ, streams
         self._record, self._resolve, self._proxy_environ = record, resolve, proxy_environ or {}
         self._network = CheckedNetwork(grants, resolve)
-        self._pool = Pool(None, self._network.dial)
+        self._pool = Pool(None, _IDLE_SECONDS, self._network.dial)
         # The names and ports that have been checked for use through the proxy.
         self._proxied: set[tuple[str, int]] = set()
 
