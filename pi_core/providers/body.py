@@ -118,7 +118,7 @@ def _encode(dialect: Dialect, step: Step, route: Route, ending: ModelRequest | N
     if ending and converted:
         dialect.conclude(converted, ending, route)
     items = b"," + memoryview(encode(converted))[1:-1] if converted else b""
-    images = image_sizes(step) if b"image" in items and "image" in route.model.input else []
+    images = image_sizes(step) if items and "image" in route.model.input else []
     return _Encoded(step, items, max(0, len(items) - sum(images)) // _BYTES_PER_TOKEN + len(images) * _IMAGE_TOKENS)
 
 

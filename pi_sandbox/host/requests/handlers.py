@@ -11,14 +11,7 @@ from pi_core.errors import UserError
 from pi_sandbox.access.worker_jail import ExtensionJail
 from pi_sandbox.host.caller.caller import Caller
 from pi_sandbox.host.caller.roster import Roster
-from pi_sandbox.host.requests.access import AccessRequests
-from pi_sandbox.host.requests.brokers import BrokerRequests
-from pi_sandbox.host.requests.control import ControlRequests
-from pi_sandbox.host.requests.models import ModelRequests
-from pi_sandbox.host.requests.session import SessionRequests
 from pi_sandbox.host.requests.state import StateRequests
-from pi_sandbox.host.requests.subagents import SubagentRequests
-from pi_sandbox.host.requests.tools import ToolRequests
 from pi_sandbox.host.requests.ui import UiRequests
 from pi_sandbox.host.services import Services
 from pi_sandbox.wire.requests import Activity
@@ -26,6 +19,13 @@ from pi_sandbox.wire.requests import Activity
 if TYPE_CHECKING:
     from pi_core.agent.subagent import Subagent, Task
     from pi_sandbox.host.mcp.requests import ServerRequests
+    from pi_sandbox.host.requests.access import AccessRequests
+    from pi_sandbox.host.requests.brokers import BrokerRequests
+    from pi_sandbox.host.requests.control import ControlRequests
+    from pi_sandbox.host.requests.models import ModelRequests
+    from pi_sandbox.host.requests.session import SessionRequests
+    from pi_sandbox.host.requests.subagents import SubagentRequests
+    from pi_sandbox.host.requests.tools import ToolRequests
 
 
 class WorkerControls(Struct, frozen=True, kw_only=True):
@@ -43,61 +43,111 @@ class Handlers:
     def __init__(
         self, agent: Agent, services: Services, roster: Roster, caller: Caller, worker: WorkerControls
     ) -> None:
-        conversation, work = agent.conversation, agent.work
-        self._caller, self._places = caller, services.places
+        self._agent, self._services, self._roster, self._caller, self._worker = agent, services, roster, caller, worker
         self.ui = UiRequests(caller, agent.ui, agent.project, services.environ, worker.tell, worker.disable)
-        self.session = SessionRequests(caller, conversation, agent.publish, agent.set_session_name)
-        self.tools = ToolRequests(caller, agent.toolset, agent.calls, work)
-        self.brokers = BrokerRequests(caller, services, roster, worker.jail, worker.apply_file_grants)
-        self.access = AccessRequests(caller, services.places, worker.apply_file_grants)
         self.state = StateRequests(
             caller=caller,
             roster=roster,
-            work=work,
+            work=agent.work,
             activity=lambda: _activity(agent),
             system_prompt=lambda: agent.system_prompt,
             commands=lambda: _commands(agent),
             until_idle=agent.wait_for_idle,
         )
-        self.models = ModelRequests(
-            caller=caller,
-            roster=roster,
-            conversation=conversation,
-            work=work,
+
+    async def end_programs(self) -> None:
+        if "brokers" in vars(self):
+            await self.brokers.end_programs()
+
+    async def aclose(self) -> None:
+        if "brokers" in vars(self):
+            await self.brokers.aclose()
+
+    # Most extensions use few of these, and start without their imports.
+
+    @cached_property
+    def session(self) -> "SessionRequests":
+        from pi_sandbox.host.requests.session import SessionRequests
+
+        agent = self._agent
+        return SessionRequests(self._caller, agent.conversation, agent.publish, agent.set_session_name)
+
+    @cached_property
+    def tools(self) -> "ToolRequests":
+        from pi_sandbox.host.requests.tools import ToolRequests
+
+        agent = self._agent
+        return ToolRequests(self._caller, agent.toolset, agent.calls, agent.work)
+
+    @cached_property
+    def brokers(self) -> "BrokerRequests":
+        from pi_sandbox.host.requests.brokers import BrokerRequests
+
+        worker = self._worker
+        return BrokerRequests(self._caller, self._services, self._roster, worker.jail, worker.apply_file_grants)
+
+    @cached_property
+    def access(self) -> "AccessRequests":
+        from pi_sandbox.host.requests.access import AccessRequests
+
+        return AccessRequests(self._caller, self._services.places, self._worker.apply_file_grants)
+
+    @cached_property
+    def models(self) -> "ModelRequests":
+        from pi_sandbox.host.requests.models import ModelRequests
+
+        agent = self._agent
+        return ModelRequests(
+            caller=self._caller,
+            roster=self._roster,
+            conversation=agent.conversation,
+            work=agent.work,
             complete=agent.complete,
             use_model=agent.set_model,
             use_thinking_level=agent.set_thinking_level,
-            send_facts=worker.send_facts,
+            send_facts=self._worker.send_facts,
         )
-        self.control = ControlRequests(
-            caller=caller,
-            most_actions=services.limits.unattended_actions,
-            conversation=conversation,
+
+    @cached_property
+    def control(self) -> "ControlRequests":
+        from pi_sandbox.host.requests.control import ControlRequests
+
+        agent = self._agent
+        return ControlRequests(
+            caller=self._caller,
+            most_actions=self._services.limits.unattended_actions,
+            conversation=agent.conversation,
             prompts=agent.prompts,
             queues=agent.queues,
             lifecycle=agent.lifecycle,
-            work=work,
+            work=agent.work,
             is_running=lambda: agent.running,
             summarize=agent.compact,
             abort_run=agent.abort_run,
             quit=agent.ui.quit,
         )
-        self.subagents = SubagentRequests(
+
+    @cached_property
+    def subagents(self) -> "SubagentRequests":
+        from pi_sandbox.host.requests.subagents import SubagentRequests
+
+        agent, caller, limits = self._agent, self._caller, self._services.limits
+        return SubagentRequests(
             caller=caller,
-            limits=services.limits,
+            limits=limits,
             streams=self.brokers.streams,
-            conversation=conversation,
+            conversation=agent.conversation,
             toolset=agent.toolset,
-            work=work,
+            work=agent.work,
             choose_model=self.models.choose,
-            make_subagent=lambda task: _subagent(agent, task, caller, services.limits.unattended_actions),
+            make_subagent=lambda task: _subagent(agent, task, caller, limits.unattended_actions),
         )
 
     @cached_property
     def server(self) -> "ServerRequests":
         from pi_sandbox.host.mcp.requests import ServerRequests
 
-        return ServerRequests(self._caller, self.brokers, self._places)
+        return ServerRequests(self._caller, self.brokers, self._services.places)
 
 
 def _subagent(agent: Agent, task: "Task", caller: Caller, most_actions: int) -> "Subagent":

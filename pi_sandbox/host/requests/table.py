@@ -161,10 +161,10 @@ class Server:
         return await _finished(handle())
 
     async def end_programs(self) -> None:
-        await self._handlers.brokers.end_programs()
+        await self._handlers.end_programs()
 
     async def aclose(self) -> None:
-        await self._handlers.brokers.aclose()
+        await self._handlers.aclose()
         # They point back to the worker. The cycle would keep its log until a rare collection.
         del self._handlers
 
