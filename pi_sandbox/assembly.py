@@ -118,6 +118,7 @@ async def assemble(
             if not _may_name_an_extension(config, models):
                 raise
             model, level, choose_later = None, "medium", choose
+        models.load_certificates_ahead()
         project = Project(places.project, places.agent_dir, settings, config.resources)
         conversation = Conversation(session, folder, models, model, level)
         scratch = places.state / "tmp" / f"{os.getpid()}-{os.urandom(4).hex()}"

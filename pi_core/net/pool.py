@@ -10,6 +10,7 @@ from pi_core.net.connection import CONNECT_SECONDS, Connection, connect
 from pi_core.net.errors import InvalidRequest, ProxyError
 from pi_core.net.incoming import Incoming
 from pi_core.net.proxy import Proxy
+from pi_core.net.tls import load_ahead
 
 MAX_IDLE = 32
 _NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
@@ -128,6 +129,8 @@ class Pool:
         connection.close()
 
     async def _connect(self, origin: Origin, proxy: Proxy | None) -> Connection:
+        if origin.scheme == "https":
+            load_ahead()
         connection = await (connect(proxy.host, proxy.port) if proxy else self._dial(origin))
         try:
             if proxy and proxy.scheme == "https":

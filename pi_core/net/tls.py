@@ -2,12 +2,32 @@
 
 import os
 import ssl
+import threading
+from contextlib import suppress
 from functools import cache
+
+_loading = threading.Lock()
+
+
+def tls_context() -> ssl.SSLContext:
+    """Trusts the system's authorities, SSL_CERT_FILE's, NODE_EXTRA_CA_CERTS' and certifi's."""
+    with _loading:
+        return _load()
+
+
+def load_ahead() -> None:
+    """Only saves time: OpenSSL takes some 30 ms to read the certificates, and lets other threads run meanwhile."""
+
+    def load() -> None:
+        with suppress(OSError):  # Whoever needs them meets it again.
+            tls_context()
+
+    if not (_load.cache_info().currsize or _loading.locked()):
+        threading.Thread(target=load).start()
 
 
 @cache
-def tls_context() -> ssl.SSLContext:
-    """Trusts the system's authorities, SSL_CERT_FILE's, NODE_EXTRA_CA_CERTS' and certifi's."""
+def _load() -> ssl.SSLContext:
     import certifi
 
     context = ssl.create_default_context()

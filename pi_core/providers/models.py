@@ -255,6 +255,14 @@ class Models:
         """Encode a long history while something else is waited for. Nothing is sent."""
         await self._provider(request.model).encode_ahead(self._route(request.model), request)
 
+    def load_certificates_ahead(self) -> None:
+        """In a thread, if the first request will need them."""
+        chosen = self._chosen
+        if chosen and chosen.provider.route(chosen.id).config.get("baseUrl", "").startswith("https:"):
+            from pi_core.net.tls import load_ahead
+
+            load_ahead()
+
     def warm_up(self) -> None:
         """Do the first request's imports now, while there is something else to wait for."""
         if chosen := self._chosen:

@@ -18,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pi_core.errors import UserError
-from pi_core.net.tls import tls_context
+from pi_core.net import tls
 from pi_sandbox.host.brokers import http as http_broker
 from pi_sandbox.host.brokers import http_checks
 from pi_sandbox.host.brokers.http_secrets import Mask
@@ -222,8 +222,8 @@ async def test_a_secret_needs_tls_which_checks_the_name(serve, client_with, tmp_
     command += " -addext subjectAltName=DNS:api.test -keyout /dev/stdout"
     pem.write_bytes(subprocess.run(command.split(), check=True, capture_output=True).stdout)
     monkeypatch.setenv("SSL_CERT_FILE", str(pem))
-    tls_context.cache_clear()
-    request.addfinalizer(tls_context.cache_clear)
+    tls._load.cache_clear()
+    request.addfinalizer(tls._load.cache_clear)
     server = serve(certificate=pem)
     right, wrong = f"api.test:{server.port}", f"wrong.test:{server.port}"
     client = client_with(f"net:{right}", f"net:{wrong}", f"net:{server.address}", f"secret:TOKEN@{right}")

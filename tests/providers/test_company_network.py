@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from pi_core.errors import UserError
+from pi_core.net import tls
 from pi_core.net.proxy import Proxy, proxy_for, with_proxy_setting
-from pi_core.net.tls import tls_context
 from scripted_model import ScriptedModel
 
 
@@ -96,9 +96,9 @@ def inspecting_proxy(authority, model_url, status="200 OK"):
 
 @pytest.fixture
 def fresh_trust():
-    tls_context.cache_clear()
+    tls._load.cache_clear()
     yield
-    tls_context.cache_clear()
+    tls._load.cache_clear()
 
 
 @pytest.mark.anyio
