@@ -17,10 +17,33 @@ EXPECTED_SKIPS = (
     "needs root and btrfs",
     "no such attributes",
 )
+# Under tests/. These start many processes for each thing that they check.
+LONG = (
+    "authors/test_commands.py::test_the_demo",
+    "authors/test_docs.py",
+    "authors/test_types.py",
+    "faults/test_limits.py",
+    "faults/test_states.py",
+    "fuzz/",
+    "mcp/test_launchers.py",
+    "parity/",
+    "soak/",
+    "trust/test_packages.py",
+)
 
 
 def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the tests that are marked as long")
     parser.addoption("--no-skips", action="store_true", help="fail a test that is skipped for want of a program")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(LONG):
+            item.add_marker("long")
+    if config.getoption("--quick"):
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -88,7 +88,8 @@ def test_pasted_text_is_no_command_unasked(rig, open_tty):
     tty.until(lambda: len(rig.model.requests) == 4)
     tty.idle()
     tty.press(UP + "\r")
-    tty.until(lambda: len(rig.model.requests) == 5)
+    tty.until(lambda: tty.text.count("done") == 5)
+    tty.idle()
     assert last_prompt(rig) == "!touch ran" and not (rig.project / "ran").exists()
 
     tty.press("!touch ran\r")
