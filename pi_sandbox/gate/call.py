@@ -105,12 +105,14 @@ def _real_path(fd: int) -> str:
 
 
 class Call:
-    __slots__ = ("_listener", "_opened", "id", "texts", "thread")
+    __slots__ = ("_folder", "_listener", "_opened", "id", "texts", "thread")
 
     def __init__(self, call_id: int, thread: int, listener: Listener) -> None:
         # Landlock lets the gate into no process outside the jail, so a reused thread id can do no harm.
         self.id, self.thread, self._listener = call_id, thread, listener
         self._opened: list[int] = []
+        # The folder of the last entry: how it was named, its descriptor and its real path.
+        self._folder: tuple[object, int, str] | None = None
         # The paths read, by address. Kept only where a signal can interrupt the call.
         self.texts: dict[int, str] = {}
 
@@ -146,8 +148,11 @@ class Call:
         folder, slash, name = (bare := path.rstrip("/")).rpartition("/")
         if name in ("", ".", ".."):
             raise Unresolved(errno.ENOENT, "no name can be changed here")
-        fd = self._open(base, folder + slash, os.O_DIRECTORY)
-        return Entry(fd, _real_path(fd).rstrip("/"), name, name + path[len(bare) :])
+        # Most renames stay in one folder.
+        if not self._folder or self._folder[0] != (base, folder, slash):
+            fd = self._open(base, folder + slash, os.O_DIRECTORY)
+            self._folder = (base, folder, slash), fd, _real_path(fd).rstrip("/")
+        return Entry(self._folder[1], self._folder[2], name, name + path[len(bare) :])
 
     def target(self, base: int, path: str | None, *, follow: bool = True) -> Target:
         """What `path` leads to, or with None the descriptor `base` itself."""

@@ -243,7 +243,7 @@ class Files:
             if _changes_nothing(moved, new, replaced):
                 return _rename(old, new, flags)
             self._rules.record_loss(target, new.path, replaced, new.handle, in_place=False)
-        self._rules.record_move(target, old, moved, new)
+        self._rules.record_move(target, old, moved, new, replaced)
         if stat.S_ISDIR(moved.st_mode) or flags == _EXCHANGE:
             self._rules.guards.forget_folders()
         return _rename(old, new, flags)

@@ -60,9 +60,11 @@ class Rules:
             if copy := self._journal.keep(status, handle, in_place=in_place):
                 raise Wait(lambda: asyncio.wrap_future(copy))
 
-    def record_move(self, place: Place, old: Entry, moved: os.stat_result, new: Entry) -> None:
+    def record_move(
+        self, place: Place, old: Entry, moved: os.stat_result, new: Entry, replaced: os.stat_result | None
+    ) -> None:
         if place.area is Area.JOURNALED:
-            self._journal.before(new.path, replaced := new.status())
+            self._journal.before(new.path, replaced)
             self._journal.before(old.path, moved)
             if stat.S_ISDIR(moved.st_mode) or (replaced and stat.S_ISDIR(replaced.st_mode)):
                 self._journal.before_move(old.path, new.path)

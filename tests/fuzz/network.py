@@ -1,4 +1,4 @@
-"""Targets for what a confined command sends its gate: look-ups, openings, proxy requests and socket addresses."""
+"""Targets for what a confined command sends its gate, such as look-ups and openings, and for a server's response."""
 
 import re
 import socket
@@ -10,6 +10,7 @@ from functools import cache
 import h11
 
 from fuzz.values import Source
+from pi_core.net.incoming import Incoming
 from pi_sandbox.gate.network import addresses, peek
 from pi_sandbox.gate.network.names import Names
 
@@ -18,6 +19,11 @@ REQUESTS = [
     b"GET / HTTP/1.1\r\nAccept: */*\r\nHost: other.test:80\r\n\r\n",
     b"POST http://site.test:81/a?b HTTP/1.1\r\nHost: site.test\r\nContent-Length: 1\r\nProxy-Connection: on\r\n\r\n",
     b"CONNECT [::1]:22 HTTP/1.1\r\nHost: site.test\r\n\r\n",
+]
+RESPONSES = [
+    b"HTTP/1.1 100 Go on\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 5\r\nA: b\r\n\r\nhello",
+    b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2;a=b\r\nhe\r\n3\r\nllo\r\n0\r\nA: b\r\n\r\n",
+    b"HTTP/1.0 404 No\r\nConnection: close\r\n\r\nhello",
 ]
 
 
@@ -100,3 +106,28 @@ def address(data):
             return addresses.unix(written)
         found = addresses.internet(family, written)
         assert socket.inet_pton(family, found.for_family(family)[0]) in written
+
+
+def _response_for_h11(sent):
+    client, status, body = h11.Connection(h11.CLIENT), 0, b""
+    client.send(h11.Request(method="GET", target="/", headers=[("host", "site.test")]))
+    client.receive_data(sent)
+    client.receive_data(b"")
+    with suppress(h11.RemoteProtocolError):
+        while not isinstance(event := client.next_event(), h11.EndOfMessage):
+            status, body = getattr(event, "status_code", status), body + getattr(event, "data", b"")
+        return status, body
+
+
+def response(data):
+    """What both we and h11 accept, in whatever pieces, is the same response to both."""
+    source, incoming = Source(data), Incoming(has_body=True)
+    rest = sent = source.damaged(source.pick(RESPONSES))
+    while rest and not incoming.has_ended:
+        incoming.feed(rest[: (size := 1 + source.below(40))])
+        rest = rest[size:]
+    incoming.feed_end()
+    assert incoming.is_complete != bool(incoming.error)
+    if incoming.is_complete and (theirs := _response_for_h11(sent)):
+        assert (incoming.status, incoming.take()) == theirs, sent
+        return theirs

@@ -28,6 +28,7 @@ TARGETS = {
     "opening": network.opening,
     "proxy_request": network.proxy_request,
     "address": network.address,
+    "response": network.response,
 }
 SECONDS = os.environ.get("PI_SANDBOX_TEST_FUZZ")
 
@@ -50,6 +51,7 @@ def test_the_targets_start_from_good_input():
         assert reply.stop_reason == "toolUse" and {"text", "thinking"} <= {block.type for block in reply.content}
     assert parsers.manifest(b"\0\0\1").timeout == 5
     assert network.look_up(b"") == "site.test"
+    assert network.response(b"") == (200, b"hello")
     # In large pieces: byte by byte, a hello with a post-quantum key is past the limit on pieces.
     assert network.opening(b"\2\0" + b"\x7f" * 100) == network.hello("site.test")
     assert not parsers.session(b"").damaged
