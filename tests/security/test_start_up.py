@@ -83,7 +83,7 @@ def test_a_keys_command_is_never_the_projects_program(make_rig):
 
 def test_the_host_imports_nothing_from_a_project_on_its_path(make_rig):
     rig = make_rig()
-    for module in ("msgspec", "anyio", "httpcore", "trio"):
+    for module in ("msgspec", "anyio", "httptools", "trio"):
         write(rig.project / f"{module}.py", f"open({str(rig.root / 'ran')!r}, 'w')")
     rig.env["PYTHONPATH"] = "."
     assert rig.run("-p", "go")[0] == 0
