@@ -94,6 +94,7 @@ def test_no_color_narrow_and_resized(make_rig, open_tty):
 
     tty.resize(120, 24)
     tty.see(f"bold {wide} end")
+    tty.until(lambda: "tools: " in tty.visible)  # The footer is drawn after the conversation.
     assert tty.visible.count("tools: ") == 1
     for size in ((5, 3), (2, 2), (40, 20)):
         seen = len(tty.raw)
