@@ -55,4 +55,6 @@ async def test_the_same_results_inside_as_outside(make_box, mode, project):
     print(f"{len(outside)} tests, {list(outside.values()).count('ok')} pass outside, {len(differing)} differ")
     print(*(f"{name}: {pair}" for name, pair in differing.items()), sep="\n")
     assert len(outside) > 1000
+    # A test skips itself if its socket's path is too long, and the two runs' paths differ in length.
+    differing = {name: pair for name, pair in differing.items() if pair != ("skipped", "ok")}
     assert {name: pair for name, pair in differing.items() if name.rpartition(".")[2] not in DIFFERENT} == {}
