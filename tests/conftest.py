@@ -25,10 +25,16 @@ LONG = (
     "faults/test_limits.py",
     "faults/test_states.py",
     "fuzz/",
-    "mcp/test_launchers.py",
+    "host/test_agent_permissions.py",
+    "host/test_first_need.py",
+    "host/test_mistakes.py",
+    "mcp/",
     "parity/",
     "soak/",
+    "trust/test_commands.py",
     "trust/test_packages.py",
+    "tui/",
+    "typescript/",
 )
 
 
