@@ -8,6 +8,7 @@ import time
 import psutil
 import pytest
 
+from jail.attempts import is_gone
 from rig import Rpc, text_of
 
 TOUCH = {"calls": [["bash", {"command": "touch ran"}]]}
@@ -301,4 +302,4 @@ def test_no_process_outlives_a_killed_host(make_rig):
     assert len(family) >= 3
     os.kill(rpc.child.pid, signal.SIGKILL)
     _, left = psutil.wait_procs(family, timeout=10)
-    assert [process for process in left if process.status() != psutil.STATUS_ZOMBIE] == []
+    assert [process for process in left if not is_gone(process)] == []

@@ -14,6 +14,7 @@ import pytest
 from msgspec.structs import replace
 from PIL import Image
 
+from jail.attempts import is_gone
 from pi_sandbox.access.image_jail import fit_confined
 from pi_sandbox.access.secrets import credential_stores
 from pi_sandbox.launcher import oneshot
@@ -42,14 +43,7 @@ def kill(host):
     started = psutil.Process(host.pid).children(recursive=True)
     host.kill()
     host.wait()
-
-    def has_ended(process):
-        try:
-            return process.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    until(lambda: all(map(has_ended, started)))
+    until(lambda: all(map(is_gone, started)))
 
 
 def test_tools_and_workers_reach_nothing_of_the_state_or_of_each_other(jailed):

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import psutil
 
+from jail.attempts import is_gone
 from pi_sandbox.undo.history import run_folders
 from pi_sandbox.undo.prune import MAX_RUNS
 from rig import Rpc, write
@@ -232,8 +233,7 @@ def test_no_tool_runs_unguarded_nothing_is_lost_and_nothing_grows(rig, raw_serve
     assert soak.rpc.close() == 0
     soak.counts["connection"] = allowed.count
     print(f"\n{len(soak.ran)} tools ran in {time.monotonic() - started:.0f} s: {dict(soak.counts)}")
-    with suppress(psutil.NoSuchProcess):
-        assert all(one.status() == psutil.STATUS_ZOMBIE for one in psutil.wait_procs(descendants, 2)[1])
+    assert all(map(is_gone, psutil.wait_procs(descendants, 2)[1]))
 
     logs = list(rig.agent.rglob("allowed-*"))
     assert len(logs) == GUARDS and len(set(soak.ran)) == len(soak.ran) > soak.counts["turn_end"] / 4

@@ -14,6 +14,7 @@ import anyio
 import psutil
 import pytest
 
+from jail.attempts import is_gone
 from pi_core.abort import Signal
 from pi_sandbox.kernel import seccomp
 from pi_sandbox.removal import remove_tree
@@ -174,7 +175,7 @@ async def test_a_kill_at_any_moment_loses_nothing(make_rig, mode, victim):
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(signal.SIGKILL)
         host.communicate(timeout=60)
-        psutil.wait_procs([p for p in family if p.is_running() and p.status() != psutil.STATUS_ZOMBIE], 0.5)
+        psutil.wait_procs([p for p in family if not is_gone(p)], 0.5)
         assert rig.cli("undo", "--yes")[0] == 0
         assert tree(rig.project, times=True) == before
 

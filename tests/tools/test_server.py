@@ -12,6 +12,7 @@ import psutil
 import pytest
 from PIL import Image
 
+from jail.attempts import is_gone
 from pi_core.abort import Signal
 from pi_core.tool import ToolError
 from pi_core.tools.shell import STILL_RUNNING, run_user_command
@@ -181,14 +182,7 @@ async def test_no_daemon_outlives_a_killed_host(make_rig, mode, until, zygote_to
     for process in [*host.children() * zygote_too, host]:
         process.kill()
     await until(lambda: not is_held(rig.project / "daemon"))
-    await until(lambda: not any(map(is_alive, family)))
-
-
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+    await until(lambda: all(map(is_gone, family)))
 
 
 async def test_the_users_own_command_streams_and_aborts(project):
