@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pi_core.manual import docs_folder
 from pi_sandbox.access.system_paths import installation
-from pi_sandbox.gate.looking import follow, read
+from pi_sandbox.gate.looking import MAX_LINKS, follow, read
 from pi_sandbox.kernel.paths import links_in, within, within_any
 from pi_sandbox.places import Places
 
@@ -42,7 +42,6 @@ _IN_AGENT_DIR = "extensions skills prompts themes bin git npm"
 # A folder with one of these is an installation as a whole. Beside any other `bin` there may be a project.
 _MARKS = ("pyvenv.cfg", "conda-meta", "go.env", "lib/jvm.cfg", "bin/m2.conf")
 _PARTS = ("bin", "lib", "lib64", "libexec", "include", "share")
-_MAX_LINKS = 40
 
 
 def closed_folders(places: Places) -> list[str]:
@@ -56,10 +55,11 @@ def trusted_target(path: str, untrusted: Sequence[str]) -> str | None:
     """Where an absolute path leads. None if nothing is there, or if the way passes an untrusted folder."""
     if not (os.path.isabs(path) and os.access(path, os.F_OK)):
         return None
+    # Not `follow`, which reports only links: a way into such a folder and out again by `..` counts too.
     pending, real, links = path.split("/")[::-1], "/", 0
     while pending:
         real = os.path.normpath(os.path.join(real, pending.pop()))
-        if real in untrusted or links > _MAX_LINKS:
+        if real in untrusted or links > MAX_LINKS:
             return None
         with suppress(OSError):
             target = os.readlink(real)

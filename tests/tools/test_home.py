@@ -84,6 +84,12 @@ async def test_no_link_that_a_tool_can_change_opens_anything(make_box, world, pr
     assert "decoy" not in await box.run("cat bin/secret mine ~/.condarc")
 
 
+async def test_nor_does_a_way_through_the_project(make_box, world, project):
+    write((private := world.home / "private") / "secret", "decoy")
+    for name, is_open in ((str(private), True), (f"{project}/{os.path.relpath(private, project)}", False)):
+        assert ("decoy" in await make_box(environ={"VIRTUAL_ENV": name}).sh(f"cat {private}/secret")) == is_open
+
+
 async def test_nor_does_a_link_made_in_another_project(make_box, world):
     write(world.home / "private/secret", "decoy")
     write(world.home / ".bashrc", "decoy")
