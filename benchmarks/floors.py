@@ -17,14 +17,17 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 from common import COMMAND, Rig
-from race import GOALS, Workload, prepare, timed, workloads
+from race import GOALS, Workload, megabytes, memory, prepare, timed, workloads
 
 from pi_sandbox.gate.call import Call
 from pi_sandbox.gate.calls import trap_filter
 from pi_sandbox.gate.files import AT_REMOVEDIR
 from pi_sandbox.kernel import notify, seccomp
 from pi_sandbox.kernel.process import forbid_new_privileges
+
+STAND_IN = Path(__file__).with_name("stand_in.py")
 
 
 def make_calls(listener: notify.Listener) -> None:
@@ -55,7 +58,7 @@ def stand_in(rig: Rig, plan: Path, *, gated: bool) -> float:
         socket.send_fds(theirs, [b"."], [notify.install(trap_filter())[0]])
 
     rig.model.requests.clear()
-    command, start = [sys.executable, Path(__file__).with_name("stand_in.py"), plan], time.perf_counter()
+    command, start = [sys.executable, STAND_IN, plan], time.perf_counter()
     with (
         ours,
         theirs,
@@ -67,6 +70,18 @@ def stand_in(rig: Rig, plan: Path, *, gated: bool) -> float:
     if it.returncode:
         raise SystemExit("the stand-in failed")
     return time.perf_counter() - start
+
+
+def stand_in_memory(rig: Rig, plan: Path) -> float:
+    command, pipe, total = [sys.executable, STAND_IN, plan, "hold"], subprocess.PIPE, 0.0
+    with subprocess.Popen(command, cwd=rig.project, env=rig.env, stdin=pipe, stdout=pipe, start_new_session=True) as it:
+        if not it.stdout.readline():
+            raise SystemExit("the stand-in failed")
+        # Its workers outlive their parent, so they are found by their session.
+        for pid in psutil.pids():
+            with suppress(ProcessLookupError, FileNotFoundError):
+                total += megabytes(pid) if os.getsid(pid) == it.pid else 0
+    return total
 
 
 def write_plan(rig: Rig, work: Workload, language: str) -> Path:
@@ -92,18 +107,20 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("names", nargs="*")
     options, known = parser.parse_args(), workloads(1)
-    for name in options.names or [name for name in known if name != "grep_tree"]:
-        work = known[name]
+    for name in options.names or [name for name in GOALS if name != "grep_tree"]:
+        work = known["cold_10" if name == "memory" else name]
         with Rig(COMMAND, work.replies) as ours, Rig(options.pi, work.replies) as theirs:
             prepare(ours, work.extensions, options.language, work.files)
             prepare(theirs, work.extensions, "ts", work.files)
             plan = write_plan(ours, work, options.language)
-            pairs = [
-                (stand_in(ours, plan, gated=bool(work.files)), timed(theirs, work)) for _ in range(options.runs + 1)
-            ]
+            runs, gated = range(options.runs + 1), bool(work.files)
+            if name == "memory":
+                pairs, unit = [(stand_in_memory(ours, plan), memory(options.pi, "ts")) for _ in runs], "MB"
+            else:
+                pairs, unit = [(1e3 * stand_in(ours, plan, gated=gated), 1e3 * timed(theirs, work)) for _ in runs], "ms"
         floor, ratio = (statistics.median(column) for column in zip(*[(a, b / a) for a, b in pairs[1:]], strict=True))
         goal = GOALS[name][options.language == "ts"]
-        print(f"{name:10} stand-in {floor * 1e3:6.0f} ms   Pi/stand-in {ratio:5.2f}   goal {goal}", flush=True)
+        print(f"{name:10} stand-in {floor:6.0f} {unit}   Pi/stand-in {ratio:5.2f}   goal {goal}", flush=True)
 
 
 if __name__ == "__main__":

@@ -136,12 +136,15 @@ def timed(rig: Rig, work: Workload) -> float:
     return elapsed
 
 
-def tree_megabytes(pid: int) -> float:
-    """Proportional set size of a process and its descendants."""
+def megabytes(pid: int) -> float:
+    """Proportional set size."""
     rollup = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
-    own = sum(int(line.split()[1]) for line in rollup if line.startswith("Pss:")) / 1024
+    return sum(int(line.split()[1]) for line in rollup if line.startswith("Pss:")) / 1024
+
+
+def tree_megabytes(pid: int) -> float:
     children = [int(c) for task in Path(f"/proc/{pid}/task").iterdir() for c in (task / "children").read_text().split()]
-    return own + sum(map(tree_megabytes, children))
+    return megabytes(pid) + sum(map(tree_megabytes, children))
 
 
 def memory(command: str, language: str) -> float:

@@ -3,7 +3,9 @@
 It starts a process for each extension, imports our libraries, and moves the same bytes. It has no jail, no session, no
 events and no checks.
 
-    stand_in.py PLAN_FILE
+    stand_in.py PLAN_FILE [hold]
+
+With `hold` it prints a line when it is done, and stays until its input ends.
 """
 
 import gc
@@ -99,6 +101,9 @@ def main() -> None:
             ask(workers[:4])  # Three handlers and the tool server.
             if plan["command"]:
                 subprocess.run(["bash", "-c", plan["command"]], stdout=subprocess.DEVNULL, check=True)
+    if sys.argv[2:]:
+        print(flush=True)
+        sys.stdin.read()
     os._exit(0)
 
 
