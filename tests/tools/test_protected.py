@@ -199,7 +199,6 @@ def write(name):
 
 temp, here = os.fsencode(os.environ["XDG_CACHE_HOME"]), os.getcwd()
 free = os.environ["XDG_CACHE_HOME"] + "/link"
-os.makedirs("d", exist_ok=True)
 again(swap_name)
 again(use_name)
 again(lambda: relink("link", "src", ".git/hooks", "d"))
@@ -212,6 +211,7 @@ again(lambda: write("d/pre-commit"), lambda: os.rename("d/pre-commit", "link/pre
 
 async def test_threads_that_swap_paths_links_and_folders_change_nothing_guarded(make_box, mode, repo, git):
     write(outside := repo.parent / "outside", "")
+    (repo / "d").mkdir()
 
     def guarded():
         files = [outside, repo / ".git/config", *(repo / ".git/hooks").iterdir()]
