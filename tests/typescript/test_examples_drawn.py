@@ -101,7 +101,8 @@ def test_message_renderer(trial):
 def test_minimal_mode(trial):
     tty = trial(call("bash", command="echo $((1000 + 1))")).tty()
     tty.ask("go", "done")
-    tty.see("$ echo $((1000 + 1))")
+    tty.see("extension minimal-mode", "│ $ echo $((1000 + 1))")
+    tty.gone("1001")  # The usual look is on screen until the renderer answers.
     assert trial.rig.tool_results() == ["1001\n"]
     assert "1001" not in tty.text
 
