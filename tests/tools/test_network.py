@@ -123,7 +123,7 @@ async def test_a_hello_or_host_for_another_site_is_refused(online, site):
     assert plain.requests == secure.requests == []
 
 
-async def test_a_second_thread_cannot_change_the_address(online, raw_server):
+async def test_a_second_thread_cannot_change_the_address(online, raw_server, until):
     allowed, closed = raw_server(), raw_server()
     source = f"""
         import ctypes, threading
@@ -140,11 +140,12 @@ async def test_a_second_thread_cannot_change_the_address(online, raw_server):
         while len(outcomes) < 100 or (len(set(outcomes)) < 2 and len(outcomes) < 5000):
             with socket() as sock:
                 outcomes.append(libc.connect(sock.fileno(), address, 16))
-        print(*sorted(set(outcomes)), flush=True)
+        print(outcomes.count(0), outcomes.count(-1), flush=True)
         os._exit(0)
     """
-    assert await run(online(f"net:localhost:{allowed.port}"), source) == ["-1", "0"]
-    assert allowed.count
+    connected, refused = map(int, await run(online(f"net:localhost:{allowed.port}"), source))
+    assert connected and refused
+    await until(lambda: allowed.count == connected)
     assert not closed.count
 
 
