@@ -114,11 +114,13 @@ class Gate(Peer):
             if self._journal.settle(self._guards.reviewed, is_running=is_running):
                 self._approvals.note_unsettled()
 
-    def finish(self) -> None:
+    def finish(self, was_killed: bool) -> None:
         """Once the job and its descendants are gone. The caller holds `lock`."""
         with suppress(Wait):
             self._drafts.publish_finished()
         self._journal.seal(self._guards.reviewed)
+        if not was_killed:
+            self._network.relay.uploads.flush()
 
     def _forget_command(self) -> None:
         """What holds for one command only."""

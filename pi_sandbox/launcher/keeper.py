@@ -40,14 +40,14 @@ class Keeper:
         return job
 
     def keep(
-        self, job: int, lock: AbstractContextManager[object] = _NO_LOCK, last: Callable[[], None] = lambda: None
+        self, job: int, lock: AbstractContextManager[object] = _NO_LOCK, last: Callable[[bool], None] = lambda _: None
     ) -> NoReturn:
-        """Holds `lock` while it reaps, and calls `last` once nothing else runs."""
+        """Holds `lock` while it reaps, and tells `last` whether the job was killed, once nothing else runs."""
         try:
             code = self._wait(job, lock)
             with lock:
                 _kill_all()
-                last()
+                last(code == -signal.SIGKILL)
                 self._outer.send(code.to_bytes(4, signed=True))
                 os._exit(0)
         finally:

@@ -8,6 +8,8 @@ from msgspec import Meta, Struct
 
 # The title of what background commands change from one /undo until the next run.
 SINCE_UNDO = "(in the background, since /undo)"
+# How long a gate may outlast its job, to pass on what the job has sent.
+FLUSH_SECONDS = 10
 
 
 class Run(Struct, frozen=True):

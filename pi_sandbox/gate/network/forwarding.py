@@ -9,12 +9,13 @@ from pi_sandbox.gate.approvals import Approvals
 from pi_sandbox.gate.network import streams
 from pi_sandbox.gate.network.peek import MAX_BYTES, Peek
 from pi_sandbox.gate.network.threads import Threads
+from pi_sandbox.gate.network.uploads import Uploads
 from pi_sandbox.wire.gate import Connect, Refusal, Route
 
 
 class Forwarding:
-    def __init__(self, threads: Threads, approvals: Approvals, lock: threading.Lock) -> None:
-        self._threads, self._approvals, self._lock = threads, approvals, lock
+    def __init__(self, threads: Threads, uploads: Uploads, approvals: Approvals, lock: threading.Lock) -> None:
+        self._threads, self._uploads, self._approvals, self._lock = threads, uploads, approvals, lock
 
     def dial(self, to: Connect, route: Route, *, is_tunnel: bool = True) -> socket.socket:
         try:
@@ -29,7 +30,12 @@ class Forwarding:
 
     def join(self, client: socket.socket, server: socket.socket, to: Connect, first: bytes = b"") -> None:
         """Until both directions have ended. `first` has been read from the client already."""
-        send = partial(self._send_checked, client, server, to, first)
+
+        def send() -> None:
+            self._send_checked(client, server, to, first)
+            self._uploads.end(client)
+
+        self._uploads.begin(client, server)
         self._threads.run_both(send, partial(streams.pump, server, client))
 
     def _send_checked(self, client: socket.socket, server: socket.socket, to: Connect, first: bytes) -> None:

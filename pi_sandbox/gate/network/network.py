@@ -35,7 +35,8 @@ class Network:
         self.routes, self.listeners, names = Routes(host, approvals), Listeners(), Names()
         # With namespaces the job has sockets of its own too, and Docker's filter is not in the way.
         self._copies = Copies(host.loop, lock, can_take=jail.namespaces)
-        self._tcp = Tcp(self._copies, self.listeners, self.routes, names, Relay(self.routes, names, approvals, lock))
+        self.relay = Relay(self.routes, names, approvals, lock)
+        self._tcp = Tcp(self._copies, self.listeners, self.routes, names, self.relay)
         self._unix = Unix(rules, self.listeners, self.routes, jail.landlock_abi)
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

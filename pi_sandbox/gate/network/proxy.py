@@ -11,14 +11,15 @@ from pi_sandbox.gate.network import peek, streams
 from pi_sandbox.gate.network.forwarding import Forwarding
 from pi_sandbox.gate.network.peek import Peek, ProxyRequest
 from pi_sandbox.gate.network.routes import Routes
+from pi_sandbox.gate.network.uploads import Uploads
 from pi_sandbox.wire.gate import Connect, Route
 
 _REASONS = {400: "Bad Request", 403: "Refused by the sandbox", 501: "Not Implemented", 502: "Bad Gateway"}
 
 
 class Proxy:
-    def __init__(self, routes: Routes, forwarding: Forwarding) -> None:
-        self._routes, self._forwarding = routes, forwarding
+    def __init__(self, routes: Routes, forwarding: Forwarding, uploads: Uploads) -> None:
+        self._routes, self._forwarding, self._uploads = routes, forwarding, uploads
         self._tls: ssl.SSLContext | None = None
 
     def serve(self, client: socket.socket) -> None:
@@ -45,6 +46,7 @@ class Proxy:
             return _refuse(client, 502, f"{to} cannot be reached: {error}.")
         with server:
             if not request.scheme:
+                self._uploads.begin(client)  # Once it has the answer, the job may send and exit.
                 client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
                 self._forwarding.join(client, server, to)
             elif is_for_a_proxy:

@@ -16,6 +16,7 @@ from pi_sandbox.gate.network.names import Names
 from pi_sandbox.gate.network.proxy import Proxy
 from pi_sandbox.gate.network.routes import Routes
 from pi_sandbox.gate.network.threads import Threads
+from pi_sandbox.gate.network.uploads import Uploads
 from pi_sandbox.wire.gate import Connect, Route
 
 _ACCEPT_SECONDS = 1
@@ -23,9 +24,9 @@ _ACCEPT_SECONDS = 1
 
 class Relay:
     def __init__(self, routes: Routes, names: Names, approvals: Approvals, lock: threading.Lock) -> None:
-        self._names, self._threads = names, Threads()
-        self._forwarding = Forwarding(self._threads, approvals, lock)
-        self._proxy = Proxy(routes, self._forwarding)
+        self._names, self._threads, self.uploads = names, Threads(), Uploads()
+        self._forwarding = Forwarding(self._threads, self.uploads, approvals, lock)
+        self._proxy = Proxy(routes, self._forwarding, self.uploads)
         # By family.
         self._entrances: dict[int, socket.socket] = {}
 
@@ -42,7 +43,7 @@ class Relay:
             with dialing.result() if dialing else self._forwarding.dial(to, route) as server:
                 self._forwarding.join(client, server, to)
 
-        self._serve(sock, address, forward)
+        self._serve(sock, address, forward, is_upload=True)
 
     def start_dialing(self, to: Connect, route: Route) -> Future[socket.socket]:
         def dial() -> None:
@@ -55,16 +56,26 @@ class Relay:
         self._threads.start(dial)
         return dialing
 
-    def _serve(self, sock: socket.socket, address: Address, serve: Callable[[socket.socket], None]) -> None:
+    def _serve(
+        self, sock: socket.socket, address: Address, serve: Callable[[socket.socket], None], *, is_upload: bool = False
+    ) -> None:
         def run() -> None:
             with client:
                 try:
                     serve(client)
                 except OSError:
                     streams.abort(client)
+                finally:
+                    self.uploads.end(client)
 
         client = self._connect_to_gate(sock, address.family)
-        self._threads.start(run)
+        if is_upload:
+            self.uploads.begin(client)
+        try:
+            self._threads.start(run)
+        except OSError:
+            self.uploads.end(client)
+            raise
 
     def _connect_to_gate(self, sock: socket.socket, family: int) -> socket.socket:
         """Gives the gate's end. Any program on this machine can connect to the entrance too, and is turned away."""

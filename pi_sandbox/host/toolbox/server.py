@@ -15,12 +15,13 @@ from pi_sandbox.host.gates import GateLink, Gates
 from pi_sandbox.launcher.client import Stream
 from pi_sandbox.wire import frames
 from pi_sandbox.wire.frames import WireError
+from pi_sandbox.wire.gate import FLUSH_SECONDS
 from pi_sandbox.wire.jobs import NO_NAMESPACES, Job
 from pi_sandbox.wire.peer import Peer, PeerClosed, RemoteError
 from pi_sandbox.wire.tools import WRITING_TOOLS, Background, Counted, ListBackground, Report, Retire, Run, Setup, Stop
 
 START_SECONDS = 60
-_END_SECONDS = 2
+_END_SECONDS = FLUSH_SECONDS + 2
 _ANSWER_SECONDS = 10
 
 
