@@ -7,7 +7,7 @@ from functools import partial
 
 from pi_sandbox.gate.approvals import Approvals
 from pi_sandbox.gate.network import streams
-from pi_sandbox.gate.network.peek import MAX_BYTES, Peek
+from pi_sandbox.gate.network.peek import MAX_BYTES, Peek, ProxyRequest
 from pi_sandbox.gate.network.threads import Threads
 from pi_sandbox.gate.network.uploads import Uploads
 from pi_sandbox.wire.gate import Connect, Refusal, Route
@@ -38,11 +38,21 @@ class Forwarding:
         self._uploads.begin(client, server)
         self._threads.run_both(send, partial(streams.pump, server, client))
 
+    def send_one(self, client: socket.socket, server: socket.socket, request: ProxyRequest, start: bytes) -> None:
+        """This request and not a byte more: the user's proxy would serve the next one for any host."""
+        to = Connect(request.host, request.port)
+        if self._passes(Peek(to.host), to, request.line + request.fields):
+            self._uploads.begin(client, server)
+            server.sendall(start + request.fields)
+            streams.copy(client, server, request.size or 0)
+            self._uploads.end(client)
+            streams.copy(server, client)
+
     def _send_checked(self, client: socket.socket, server: socket.socket, to: Connect, first: bytes) -> None:
         opening = Peek(to.host)
         with suppress(OSError):
             piece = first or client.recv(MAX_BYTES)
-            while piece and self.passes(opening, to, piece):
+            while piece and self._passes(opening, to, piece):
                 server.sendall(piece)
                 if opening.is_done or to.is_address:
                     return streams.pump(client, server)
@@ -52,7 +62,7 @@ class Forwarding:
         streams.abort(client)
         streams.abort(server)
 
-    def passes(self, opening: Peek, to: Connect, piece: bytes) -> bool:
+    def _passes(self, opening: Peek, to: Connect, piece: bytes) -> bool:
         try:
             # An address was allowed as such, with whatever sites it serves.
             if not to.is_address:

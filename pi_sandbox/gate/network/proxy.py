@@ -9,17 +9,15 @@ from contextlib import suppress
 
 from pi_sandbox.gate.network import peek, streams
 from pi_sandbox.gate.network.forwarding import Forwarding
-from pi_sandbox.gate.network.peek import Peek, ProxyRequest
 from pi_sandbox.gate.network.routes import Routes
-from pi_sandbox.gate.network.uploads import Uploads
 from pi_sandbox.wire.gate import Connect, Route
 
 _REASONS = {400: "Bad Request", 403: "Refused by the sandbox", 501: "Not Implemented", 502: "Bad Gateway"}
 
 
 class Proxy:
-    def __init__(self, routes: Routes, forwarding: Forwarding, uploads: Uploads) -> None:
-        self._routes, self._forwarding, self._uploads = routes, forwarding, uploads
+    def __init__(self, routes: Routes, forwarding: Forwarding) -> None:
+        self._routes, self._forwarding = routes, forwarding
         self._tls: ssl.SSLContext | None = None
 
     def serve(self, client: socket.socket) -> None:
@@ -46,13 +44,12 @@ class Proxy:
             return _refuse(client, 502, f"{to} cannot be reached: {error}.")
         with server:
             if not request.scheme:
-                self._uploads.begin(client)  # Once it has the answer, the job may send and exit.
                 client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
                 self._forwarding.join(client, server, to)
             elif is_for_a_proxy:
-                self._send_one(client, server, request, request.proxy_line + route.proxy_fields)
+                self._forwarding.send_one(client, server, request, request.proxy_line + route.proxy_fields)
             elif request.scheme == b"https":
-                self._send_one(client, server, request, request.line)
+                self._forwarding.send_one(client, server, request, request.line)
             else:
                 self._forwarding.join(client, server, to, request.line + request.fields)
 
@@ -64,14 +61,6 @@ class Proxy:
                     context.load_verify_locations(path)
             self._tls = context
         return context.wrap_socket(server, server_hostname=to.host)
-
-    def _send_one(self, client: socket.socket, server: socket.socket, request: ProxyRequest, start: bytes) -> None:
-        """This request and not a byte more: the user's proxy would serve the next one for any host."""
-        to = Connect(request.host, request.port)
-        if self._forwarding.passes(Peek(to.host), to, request.line + request.fields):
-            server.sendall(start + request.fields)
-            streams.copy(client, server, request.size or 0)
-            streams.copy(server, client)
 
 
 def _refuse(client: socket.socket, status: int, words: str) -> None:

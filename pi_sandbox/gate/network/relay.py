@@ -26,7 +26,7 @@ class Relay:
     def __init__(self, routes: Routes, names: Names, approvals: Approvals, lock: threading.Lock) -> None:
         self._names, self._threads, self.uploads = names, Threads(), Uploads()
         self._forwarding = Forwarding(self._threads, self.uploads, approvals, lock)
-        self._proxy = Proxy(routes, self._forwarding, self.uploads)
+        self._proxy = Proxy(routes, self._forwarding)
         # By family.
         self._entrances: dict[int, socket.socket] = {}
 
@@ -43,7 +43,7 @@ class Relay:
             with dialing.result() if dialing else self._forwarding.dial(to, route) as server:
                 self._forwarding.join(client, server, to)
 
-        self._serve(sock, address, forward, is_upload=True)
+        self._serve(sock, address, forward)
 
     def start_dialing(self, to: Connect, route: Route) -> Future[socket.socket]:
         def dial() -> None:
@@ -56,9 +56,7 @@ class Relay:
         self._threads.start(dial)
         return dialing
 
-    def _serve(
-        self, sock: socket.socket, address: Address, serve: Callable[[socket.socket], None], *, is_upload: bool = False
-    ) -> None:
+    def _serve(self, sock: socket.socket, address: Address, serve: Callable[[socket.socket], None]) -> None:
         def run() -> None:
             with client:
                 try:
@@ -69,8 +67,7 @@ class Relay:
                     self.uploads.end(client)
 
         client = self._connect_to_gate(sock, address.family)
-        if is_upload:
-            self.uploads.begin(client)
+        self.uploads.begin(client)  # Not in its thread: the job may send and exit before that runs.
         try:
             self._threads.start(run)
         except OSError:

@@ -68,7 +68,8 @@ def abort(sock: socket.socket) -> None:
     """Wakes its reader, and has it closed with a reset, so that a broken stream never looks complete."""
     with suppress(OSError):
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-        sock.shutdown(socket.SHUT_RD)
+        # A TLS socket's own `shutdown` would have it send the rest unencrypted.
+        socket.socket.shutdown(sock, socket.SHUT_RD)
 
 
 def copy(source: socket.socket, sink: socket.socket, size: int = sys.maxsize) -> None:
