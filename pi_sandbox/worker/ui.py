@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import count
 from typing import Any, Protocol
 
@@ -27,17 +28,23 @@ class View:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._number = next(_screen_numbers)
-        self._result: asyncio.Future[Any] = link.loop.create_future()
         self._component: Component | None = None
+        self._over = False
+        self._result: Any = None
+        self._error: Exception | None = None
+        # Around the wait for the user to close the screen. `done` makes it expire.
+        self._wait: asyncio.Timeout | None = None
 
     def done(self, result: Any = None) -> None:
         """Close the screen. `custom` returns the result."""
-        if not self._result.done():
-            self._result.set_result(result)
+        if not self._over:
+            self._over, self._result = True, result
+            if self._wait:
+                self._wait.reschedule(0)
 
     def redraw(self) -> None:
         """Render again. This happens by itself after each key."""
-        if self._component and not self._result.done():
+        if self._component and not self._over:
             self._link.send(requests.Draw(self._number, self._component.render(self._link.facts.columns)))
 
     def _react(self, keys: str | None) -> None:
@@ -46,26 +53,25 @@ class View:
                 self._component.handle_input(keys)
             self.redraw()
         except Exception as error:
-            if not self._result.done():
-                self._result.set_exception(error)
-
-    def _closed(self, request: "asyncio.Future[Any]") -> None:
-        if not (request.cancelled() or self._result.done()) and (error := request.exception()):
-            self._result.set_exception(RuntimeError(str(error)))
-        self.done()
+            if not self._over:
+                self._error = error
+                self.done()
 
     async def _show(self, component: Component) -> Any:
         link, self._component = self._link, component
-        closed = asyncio.ensure_future(link.call(requests.OpenScreen(self._number)))
-        closed.add_done_callback(self._closed)
         link.screens[self._number] = self._react
+        link.loop.call_soon(self._react, None)  # The first drawing has to follow the request.
         try:
-            await asyncio.sleep(0)  # Cancelling `closed` reaches the host only once it has started.
-            self.redraw()
-            return await self._result
+            with suppress(TimeoutError):
+                async with asyncio.timeout(0 if self._over else None) as self._wait:
+                    # Awaited in this task, so that the caller goes on before a command that the user gave later.
+                    await link.request(requests.OpenScreen(self._number))
         finally:
+            self._over = True
             del link.screens[self._number]
-            closed.cancel()
+        if self._error:
+            raise self._error
+        return self._result
 
 
 class ExtensionUI:

@@ -253,6 +253,13 @@ def test_a_custom_screen(worker):
     assert worker(SCREEN).do("str(await ctx.ui.custom(Typed))") == "None"
 
 
+def test_a_screen_that_is_done_before_it_opens_or_after_it_closed(worker):
+    agent = worker(SCREEN + "    scope['views'] = []", answers=[["a"], ["b"]])
+    assert agent.do("ctx.ui.custom(lambda view: views.append(view) or Typed(view))") is None
+    assert agent.do("str(views[0].done('late'))") == "None"
+    assert agent.do("ctx.ui.custom(lambda view: view.done('early') or Typed(view))") == "early"
+
+
 def test_abort_fires_the_signal(worker):
     agent = worker("""
         @pi.tool

@@ -2,6 +2,7 @@
 "use strict";
 const fs = require("node:fs");
 const net = require("node:net");
+const { setImmediate } = require("node:timers");
 const { library } = require("./cache.cjs");
 
 const [CALL, REPLY, ERROR, CANCEL] = [0, 1, 2, 3];
@@ -72,8 +73,16 @@ function dispatch() {
     const [kind, id, name, body] = frame;
     if (kind === CALL) server.serve(id, name, body);
     else if (kind === CANCEL) server.cancel(id);
-    else waiting.get(id)?.(frame);
+    else {
+      waiting.get(id)?.(frame);
+      return dispatchLater();
+    }
   }
+}
+
+/** After an answer, the code that waited for it goes on before the next frame is served. */
+function dispatchLater() {
+  if (arrived.length) setImmediate(dispatch);
 }
 
 /** @param {typeof server} methods */
@@ -124,7 +133,7 @@ function askSync(name, body = {}) {
     const position = arrived.findIndex((frame) => frame[1] === id && (frame[0] === REPLY || frame[0] === ERROR));
     if (position >= 0) {
       const [[kind, , , answer]] = arrived.splice(position, 1);
-      if (arrived.length) queueMicrotask(dispatch);
+      dispatchLater();
       if (kind === ERROR) throw new HostError(answer);
       return answer;
     }
