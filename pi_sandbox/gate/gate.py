@@ -31,7 +31,7 @@ from pi_sandbox.kernel.notify import Listener
 from pi_sandbox.undo.journal import Journal
 from pi_sandbox.undo.writers import held_files
 from pi_sandbox.wire import frames
-from pi_sandbox.wire.gate import Begin, Refusal, Run, Settle, Started
+from pi_sandbox.wire.gate import FLUSH_SECONDS, Begin, Refusal, Run, Settle, Started
 from pi_sandbox.wire.jobs import GateSpec
 from pi_sandbox.wire.peer import Peer
 
@@ -119,8 +119,7 @@ class Gate(Peer):
         with suppress(Wait):
             self._drafts.publish_finished()
         self._journal.seal(self._guards.reviewed)
-        if not was_killed:
-            self._network.relay.uploads.flush()
+        self._network.relay.uploads.flush(0 if was_killed else FLUSH_SECONDS)
 
     def _forget_command(self) -> None:
         """What holds for one command only."""

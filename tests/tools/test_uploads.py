@@ -96,6 +96,15 @@ async def test_a_server_that_takes_nothing_sees_a_reset_and_not_an_end(online, s
     assert sink.outcomes.get(timeout=30) == "reset"
 
 
+def test_the_upload_of_a_killed_program_ends_in_a_reset(rig, sink):
+    sink.reading.clear()
+    script = f"{through_the_proxy(sink.port)} & sleep 1; kill -KILL $$"
+    acts = {"send": f"result = (await pi.exec('bash', ['-c', {script!r}])).code"}
+    assert attempt(rig, acts, permissions=["run:bash", f"net:localhost:{sink.port}"]) != {"send": 0}
+    sink.reading.set()
+    assert sink.outcomes.get(timeout=30) == "reset"
+
+
 @pytest.mark.anyio
 async def test_a_tls_connection_that_is_being_reset_stays_encrypted(site, certificate, until):
     server, context = site(tls=True), ssl.create_default_context(cafile=certificate / "ca.pem")

@@ -9,7 +9,6 @@ import time
 from contextlib import suppress
 
 from pi_sandbox.gate.network import streams
-from pi_sandbox.wire.gate import FLUSH_SECONDS
 
 _STALL_SECONDS = 2
 # Of `tcpi_bytes_acked` in `struct tcp_info`.
@@ -31,9 +30,9 @@ class Uploads:
             self._open.pop(client, None)
             self._changed.notify()
 
-    def flush(self) -> None:
+    def flush(self, seconds: float) -> None:
         """Once the job has ended. Waits while servers take bytes, and resets those that have not got them all."""
-        deadline, before = time.monotonic() + FLUSH_SECONDS, None
+        deadline, before = time.monotonic() + seconds, None
         with self._changed:
             while (progress := self._progress()) != before and (left := deadline - time.monotonic()) > 0:
                 self._changed.wait_for(lambda: not self._open, min(left, _STALL_SECONDS))
