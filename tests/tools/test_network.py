@@ -78,9 +78,12 @@ async def test_a_question_that_was_aborted_is_asked_again(online, raw_server):
 
 async def test_the_question_shows_background_commands_too(online, raw_server):
     box = online(answers=["No"])
-    await box.sh("sleep 60 > /dev/null 2>&1 &")
+    # Until the forked shell has become sleep, it is listed under the shell's command line.
+    await box.sh("sleep 60 > /dev/null 2>&1 & until grep -qa ^sleep /proc/$!/cmdline; do :; done")
     await box.sh(f"cat < /dev/tcp/127.0.0.1/{raw_server().port}")
-    assert all(command in box.witness.dialogs[0].message for command in ("1 │ cat", "& sleep 60"))
+    message = box.witness.dialogs[0].message
+    assert "1 │ cat" in message
+    assert "& sleep 60" in message
 
 
 async def test_once_holds_for_a_background_command_until_the_next_one_ends(online, raw_server, until):
