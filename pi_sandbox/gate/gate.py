@@ -115,10 +115,12 @@ class Gate(Peer):
                 self._approvals.note_unsettled()
 
     def finish(self, was_killed: bool) -> None:
-        """Once the job and its descendants are gone. The caller holds `lock`."""
+        """Once the job and its descendants are gone."""
         with suppress(Wait):
-            self._drafts.publish_finished()
-        self._journal.seal(self._guards.reviewed)
+            self._locked(self._drafts.publish_finished)
+        with self.lock:
+            self._journal.seal(self._guards.reviewed)
+        # Without the lock, which open connections and the loop that serves them still need.
         self._network.relay.uploads.flush(0 if was_killed else FLUSH_SECONDS)
 
     def _forget_command(self) -> None:

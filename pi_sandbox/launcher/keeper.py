@@ -42,12 +42,13 @@ class Keeper:
     def keep(
         self, job: int, lock: AbstractContextManager[object] = _NO_LOCK, last: Callable[[bool], None] = lambda _: None
     ) -> NoReturn:
-        """Holds `lock` while it reaps, and tells `last` whether the job was killed, once nothing else runs."""
+        """Holds `lock` to reap and to exit. Once nothing else runs, tells `last` whether the job was killed."""
         try:
             code = self._wait(job, lock)
             with lock:
                 _kill_all()
-                last(code == -signal.SIGKILL)
+            last(code == -signal.SIGKILL)
+            with lock:
                 self._outer.send(code.to_bytes(4, signed=True))
                 os._exit(0)
         finally:

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from jail.attempts import attempt
+from jail.attempts import attempt, install
 from pi_sandbox.gate.network import streams
 from pi_sandbox.gate.network.addresses import PROXY
 from tools.servers import certificate, online, raw_server, site  # noqa: F401
@@ -84,6 +84,15 @@ def test_a_request_arrives_when_its_sender_exits_before_the_server_is_reached(ri
     acts = {"send": f"result = (await pi.exec('bash', ['-c', {post(f'localhost:{sink.port}', 1000)!r}])).code"}
     assert attempt(rig, acts, permissions=["run:bash", f"net:localhost:{sink.port}"]) == {"send": 0}
     assert sink.outcomes.get(timeout=30) > 1000
+
+
+def test_a_connection_that_fails_after_its_sender_has_exited_is_reported(rig):
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        host = f"127.0.0.1:{not_listening.getsockname()[1]}"
+        script = rf"{OPEN_THE_PROXY}; printf 'CONNECT {host} HTTP/1.1\r\n\r\n' >&3"
+        install(rig, {"send": f"await pi.exec('bash', ['-c', {script!r}])"}, ["run:bash", f"net:{host}"])
+        assert f"{host} is allowed, but cannot be reached" in rig.run("--print", "/try")[2]
 
 
 @pytest.mark.anyio
