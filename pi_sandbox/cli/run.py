@@ -166,7 +166,7 @@ async def _serve(
             if agent.ui.mode == "tui":
                 _note_unmet_looks(agent, options)
             gc.freeze()
-            gc.set_threshold(50_000)
+            gc.set_threshold(5_000)  # Any rarer, and dead cycles pin the heap for thousands of turns.
             gc.enable()
             return prompts
 
