@@ -6,6 +6,7 @@ from pi_core.net.errors import NetworkError
 
 # llhttp has no limit on what comes before or between the pieces of a body.
 MAX_HEAD_BYTES = 100 * 1024
+_FRAMING = (b"content-length", b"transfer-encoding")
 
 
 class Incoming:
@@ -47,7 +48,7 @@ class Incoming:
 
     def feed_end(self) -> None:
         """The server has closed the connection, which is how a body of no stated length ends."""
-        has_length = any(name in (b"content-length", b"transfer-encoding") for name, _ in self.fields)
+        has_length = any(name in _FRAMING for name, _ in self.fields)
         self.is_complete |= bool(self.status) and not has_length and not self.error
         self.fail("the server broke off")
 
@@ -86,4 +87,9 @@ class Incoming:
 
     def on_message_complete(self) -> None:
         if self.status and self._has_body:
-            self.is_complete, self.leaves_connection_usable = True, self._parser.should_keep_alive()
+            self.is_complete = True
+            self.leaves_connection_usable = self._parser.should_keep_alive() and not self._may_send_stray_body()
+
+    def _may_send_stray_body(self) -> bool:
+        """A 204 or 304 ends with its head. Some servers send a body anyway, which would pass for the next response."""
+        return self.status in (204, 304) and any(name in _FRAMING and value != b"0" for name, value in self.fields)

@@ -90,14 +90,31 @@ async def test_each_way_to_frame_a_body(words, keep, connections):
         assert site.connections == connections
 
 
-async def test_answers_that_have_no_body():
-    for method, words in (
-        ("HEAD", OK % 5),
-        ("GET", b"HTTP/1.1 204 None\r\n\r\n"),
-        ("GET", b"HTTP/1.1 304 Same\r\n\r\n"),
-    ):
-        async with serving(saying(words)) as site:
-            assert await site.fetch(method=method) == await site.fetch(method=method) == b""
+@pytest.mark.parametrize(
+    ("method", "head", "late", "connections"),
+    [
+        ("HEAD", OK % 5, b"", 2),
+        ("HEAD", OK % 5, b"hello", 2),
+        ("GET", b"HTTP/1.1 204 None\r\n\r\n", b"", 1),
+        ("GET", b"HTTP/1.1 304 Same\r\n\r\n", b"", 1),
+        ("GET", OK.replace(b"200", b"204") % 0, b"", 1),
+        ("GET", OK.replace(b"200", b"304") % 5, b"", 2),
+        ("GET", OK.replace(b"200", b"204") % 2, b"{}", 2),
+        ("GET", OK.replace(b"200", b"204") % len(OK % 0), OK % 0, 2),
+        ("GET", CHUNKED.replace(b"200", b"204"), b"0\r\n\r\n", 2),
+        ("GET", CHUNKED.replace(b"200", b"304"), b"0\r\n\r\n", 2),
+    ],
+    ids=lambda value: str(value)[:50],
+)
+async def test_an_answer_that_can_have_no_body_does_not_spoil_the_next(method, head, late, connections):
+    async def answer(reader, writer):
+        writer.write(head)
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(late + head)
+
+    async with serving(answer) as site:
+        assert await site.fetch(method=method) == await site.fetch(method=method) == b""
+        assert (site.last.status, site.connections) == (int(head.split()[1]), connections)
 
 
 @pytest.mark.parametrize(
