@@ -7,12 +7,14 @@ from functools import partial
 from typing import NamedTuple
 
 from pi_core.net.connection import CONNECT_SECONDS, Connection, connect
-from pi_core.net.errors import InvalidRequest, ProxyError
+from pi_core.net.errors import InvalidRequest, ProxyError, StaleConnection
 from pi_core.net.incoming import Incoming
 from pi_core.net.proxy import Proxy
 from pi_core.net.tls import load_ahead
 
 MAX_IDLE = 32
+# A connection that breaks later than this was not merely stale: the server may have begun the work.
+_CLOSING_SECONDS = 2
 _NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _TARGET = re.compile(r"[!-~]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -85,8 +87,26 @@ class Pool:
         # Oldest first, each with where it leads and when it was last used.
         self._idle: dict[Connection, tuple[tuple[Origin, Proxy | None], float]] = {}
 
-    async def send(self, request: Request, proxy: Proxy | None) -> Response:
-        """Returns once the response's head is there. Raises NetworkError."""
+    async def send(self, request: Request, proxy: Proxy | None, *, may_repeat: bool = False) -> Response:
+        """Returns once the response's head is there. Raises NetworkError.
+
+        With `may_repeat`, the request is sent once more if the server closes a kept connection just as it is used.
+        """
+        started = time.monotonic()
+        try:
+            return await self._send(request, proxy)
+        except StaleConnection:
+            if not may_repeat or time.monotonic() - started > _CLOSING_SECONDS:
+                raise
+        return await self._send(request, proxy)
+
+    def close(self) -> None:
+        """A connection that is in use ends with its response."""
+        self._is_closed = True
+        while self._idle:
+            self._idle.popitem()[0].close()
+
+    async def _send(self, request: Request, proxy: Proxy | None) -> Response:
         method, origin, path, headers, body = request
         if is_forwarded := proxy and origin.scheme == "http":
             path, headers = f"http://{origin.address.removesuffix(':80')}{path}", [*headers, *_login(proxy)]
@@ -101,12 +121,6 @@ class Pool:
             connection.close()
             raise
         return Response(incoming, connection, partial(self._release, route))
-
-    def close(self) -> None:
-        """A connection that is in use ends with its response."""
-        self._is_closed = True
-        while self._idle:
-            self._idle.popitem()[0].close()
 
     def _take_idle(self, route: tuple[Origin, Proxy | None]) -> Connection | None:
         for connection, (its_route, used) in reversed(list(self._idle.items())):

@@ -1,6 +1,5 @@
 """The providers' only use of the network, and the words for its failures."""
 
-import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, closing
 from typing import NamedTuple
@@ -9,14 +8,12 @@ from urllib.parse import urlsplit
 from pi_core.errors import UserError
 from pi_core.jsontext import encode
 from pi_core.model import ProviderError
-from pi_core.net.errors import ConnectError, InvalidRequest, NetworkError, ProxyError, StaleConnection, describe
+from pi_core.net.errors import ConnectError, InvalidRequest, NetworkError, ProxyError, describe
 from pi_core.net.pool import Origin, Pool, Request, Response
 from pi_core.net.proxy import DEFAULT_PORTS, Proxy, proxy_for
 from pi_core.net.tls import certificate_advice
 
 _SILENT_SECONDS, _IDLE_SECONDS = 600, 60
-# A connection that breaks later than this was not merely stale: the server may have begun the work.
-_CLOSING_SECONDS = 2
 _SMALL_ANSWER_BYTES = 4 * 2**20
 
 
@@ -39,15 +36,9 @@ class Connections:
         """Raises ProviderError, also for a failure while the body is read."""
         origin, path, host, proxy = self._endpoints.get(url) or self._endpoints.setdefault(url, self._locate(url))
         headers = {"host": host, **headers, "content-length": str(sum(map(len, pieces)))}
-        request, started = Request(method, origin, path, list(headers.items()), pieces), time.monotonic()
+        request = Request(method, origin, path, list(headers.items()), pieces)
         try:
-            try:
-                response = await self._pool.send(request, proxy)
-            except StaleConnection:
-                if time.monotonic() - started > _CLOSING_SECONDS:
-                    raise
-                response = await self._pool.send(request, proxy)
-            with closing(response):
+            with closing(await self._pool.send(request, proxy, may_repeat=True)) as response:
                 if response.status == 407:
                     raise ProxyError(407)
                 yield response

@@ -85,6 +85,22 @@ async def refusal(request):
     return str(caught.value)
 
 
+async def test_only_a_request_that_changes_nothing_is_repeated_when_a_kept_connection_ends(serve, client_with):
+    def answer_once(request):
+        if request.client_address in answered:
+            request.close_connection = True
+        else:
+            answered.add(request.client_address)
+            request.reply([b"hello"])
+
+    answered, server = set(), serve(answer_once)
+    client = client_with(f"net:{server.address}")
+    assert [(await client.get(server.url)).text for _ in range(2)] == ["hello", "hello"]
+    with pytest.raises(httpx.TransportError, match="broke off"):
+        await client.post(server.url)
+    assert [method for method, *_ in server.requests] == ["GET", "GET", "GET", "POST"]
+
+
 async def test_a_request_needs_its_host_and_port(serve, client_with):
     server = serve()
     assert await refusal(client_with("net:127.0.0.1").get(server.url)) == f"net:{server.address}"

@@ -36,7 +36,7 @@ class _Body(Stream):
 
     async def open(self, pool: Pool, request: Request, proxy: Proxy | None, mask: Mask) -> HttpHead:
         with self._waiting():
-            response = self._response = await pool.send(request, proxy)
+            response = self._response = await pool.send(request, proxy, may_repeat=request.method in ("GET", "HEAD"))
         compressed = _is_compressed(response)
         self._pieces = _masked(_inflated(response) if compressed else response, mask)
         stale = (b"content-encoding", b"content-length") if compressed else ()
